@@ -1,0 +1,1 @@
+"""Datasets, row orders and the loader."""

@@ -1,0 +1,185 @@
+"""The gather that converts: rows of any real type become float32 or float64."""
+
+import numpy as np
+
+from libc.stdint cimport int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from fastopt.data._gather cimport Source, copy_values, prefetch_row, prefetch_rows, rows_ahead
+from fastopt.data._order cimport Order, Positions, rows_at, vectorised
+from fastopt.kernels._pool cimport MAX_THREADS, run_tasks
+
+cdef enum:
+    SEGMENT = 256  # values of an irregular row that are packed at a time
+
+cdef struct Half:
+    uint16_t bits
+
+ctypedef long double extended
+
+ctypedef fused Stored:
+    float
+    double
+    extended
+    Half
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+ctypedef fused Real:
+    float
+    double
+
+
+cdef inline float widen(uint16_t half) noexcept nogil:
+    """float16 → float32 with no float32 denormal on the way: the pool flushes those."""
+    cdef uint32_t exponent = half & 0x7C00u, bits = (<uint32_t>(half & 0x7FFFu) << 13) + (112u << 23)
+    cdef float value, implicit = 2.0 ** -14 if exponent == 0 else 0.0
+    bits += (112u << 23) * (exponent == 0x7C00u) + (1u << 23) * (exponent == 0)
+    memcpy(&value, &bits, 4)
+    value -= implicit
+    return -value if half & 0x8000u else value
+
+
+cdef inline void convert_values(const Stored* values, int64_t count, Real* out,
+                                const double* center, const double* scale) noexcept nogil:
+    cdef int64_t i
+    if center == NULL:
+        for i in range(count):
+            if Stored is Half:
+                out[i] = widen(values[i].bits)
+            else:
+                out[i] = <Real>values[i]
+    else:
+        for i in range(count):
+            if Stored is Half:
+                out[i] = <Real>((widen(values[i].bits) - center[i]) * scale[i])
+            else:
+                out[i] = <Real>((<double>values[i] - center[i]) * scale[i])
+
+
+cdef vectorised convert_typed(const Stored* base, Real* out, const Rows* layout, const int64_t* rows,
+                              int64_t count, const Output* output) noexcept nogil:
+    cdef Rows source = layout[0]
+    cdef const double* center = output.center
+    cdef const double* scale = output.scale
+    cdef Stored[SEGMENT] packed
+    cdef int64_t i, first, length, stride = output.stride, ahead = rows_ahead(&source)
+    cdef bint plain = source.offsets == NULL and not source.swapped
+    plain = plain and (<size_t>base | <size_t>source.stride) % sizeof(Stored) == 0
+    prefetch_rows(&source, rows, min(ahead, count))
+    for i in range(count):
+        if i + ahead < count:
+            prefetch_row(&source, rows[i + ahead])
+        if plain and source.width == 1:  # a label: skip the vector loop's set-up
+            convert_values(<const Stored*>(<const char*>base + rows[i] * source.stride), 1, out, center, scale)
+        elif plain:
+            convert_values(<const Stored*>(<const char*>base + rows[i] * source.stride), source.width, out, center, scale)
+        else:
+            first = 0
+            while first < source.width:
+                length = min(source.width - first, <int64_t>SEGMENT)
+                copy_values(&source, rows[i], first, length, <char*>&packed[0])
+                convert_values(&packed[0], length, out + first, center + first if center else NULL, scale + first)
+                first += length
+        out += stride
+
+
+cdef inline void convert_from(const Stored* base, const Rows* source, const int64_t* rows,
+                              int64_t count, const Output* out) noexcept nogil:
+    if out.itemsize == 4:
+        convert_typed(base, <float*>out.address, source, rows, count, out)
+    else:
+        convert_typed(base, <double*>out.address, source, rows, count, out)
+
+
+cdef void convert_rows(const Rows* source, const int64_t* rows, int64_t count, Output out) noexcept nogil:
+    """The gather's C entry point. Complex sources are not supported."""
+    cdef const char* base = source.base
+    cdef int64_t size = source.itemsize
+    if source.kind == b"f":
+        if size == 4:
+            convert_from(<const float*>base, source, rows, count, &out)
+        elif size == 8:
+            convert_from(<const double*>base, source, rows, count, &out)
+        elif size == 2:
+            convert_from(<const Half*>base, source, rows, count, &out)
+        else:
+            convert_from(<const extended*>base, source, rows, count, &out)
+    elif source.kind == b"i":
+        if size == 8:
+            convert_from(<const int64_t*>base, source, rows, count, &out)
+        elif size == 4:
+            convert_from(<const int32_t*>base, source, rows, count, &out)
+        elif size == 2:
+            convert_from(<const int16_t*>base, source, rows, count, &out)
+        else:
+            convert_from(<const int8_t*>base, source, rows, count, &out)
+    elif size == 8:
+        convert_from(<const uint64_t*>base, source, rows, count, &out)
+    elif size == 4:
+        convert_from(<const uint32_t*>base, source, rows, count, &out)
+    elif size == 2:
+        convert_from(<const uint16_t*>base, source, rows, count, &out)
+    else:
+        convert_from(<const uint8_t*>base, source, rows, count, &out)
+
+
+cdef enum:
+    SHARES = 16  # fixed, so that the thread count cannot change the sums
+    TILE_ROWS = 128
+
+cdef struct Moments:
+    const Rows* source
+    const Positions* order
+    int64_t position
+    int64_t count
+    int64_t tile_rows
+    const double* center
+    const double* ones
+    double* scratch  # for each share: sums, sums of squares, then a tile
+
+
+cdef vectorised add_moments(const double* values, int64_t width, double* sums, double* squares) noexcept nogil:
+    cdef int64_t i
+    for i in range(width):
+        sums[i] += values[i]
+        squares[i] += values[i] * values[i]
+
+
+cdef void moments_task(void* argument, int64_t share) noexcept nogil:
+    cdef Moments* job = <Moments*>argument
+    cdef int64_t[TILE_ROWS] rows
+    cdef int64_t i, count, width = job.source.width
+    cdef int64_t start = job.count * share // SHARES, stop = job.count * (share + 1) // SHARES
+    cdef double* sums = job.scratch + share * (2 + job.tile_rows) * width
+    cdef double* tile = sums + 2 * width
+    while start < stop:
+        count = min(stop - start, job.tile_rows)
+        rows_at(job.order, job.position + start, count, rows)
+        convert_rows(job.source, rows, count, Output(<char*>tile, width, 8, job.center, job.ones))
+        for i in range(count):
+            add_moments(tile + i * width, width, sums, sums + width)
+        start += count
+
+
+def moments(Source source not None, Order order not None, int64_t position, int64_t count,
+            const double[::1] center):
+    """Each column's sum of (x − center) and of its square, over `count` positions."""
+    cdef int64_t width = source.rows.width, tile_rows = min(4096 // width + 1, <int64_t>TILE_ROWS)
+    if center.shape[0] != width:
+        raise ValueError(f"center has {center.shape[0]} values for {width} columns")
+    cdef const double[::1] ones = np.ones(width)
+    scratch = np.zeros((SHARES, 2 + tile_rows, width))
+    cdef double[:, :, ::1] memory = scratch
+    cdef Moments job = Moments(
+        &source.rows, &order.positions, position, count, tile_rows, &center[0], &ones[0], &memory[0, 0, 0]
+    )
+    with nogil:
+        run_tasks(moments_task, &job, SHARES, MAX_THREADS)
+    return scratch[:, :2].sum(axis=0)

@@ -1,0 +1,150 @@
+"""Copies rows out of arrays in any order, without the GIL."""
+
+import math
+
+import numpy as np
+
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.string cimport memcpy
+
+from fastopt.data._order cimport Order, Positions, rows_at, vectorised
+from fastopt.kernels._pool cimport MAX_THREADS, run_tasks
+
+cnp.import_array()
+
+cdef enum:
+    TASK_ROWS = 1024
+    TASK_BYTES = 65536
+
+
+cdef class Source:
+    """One array of a dataset. Rows come out packed, in the machine's byte order."""
+
+    def __cinit__(self, cnp.ndarray array not None):
+        self.array, self.dtype = array, array.dtype.newbyteorder("=")
+        self.shape = (<object>array).shape[1:]
+        parts = 2 if array.dtype.kind == "c" else 1
+        self.rows.base = cnp.PyArray_BYTES(array)
+        self.rows.stride = cnp.PyArray_STRIDE(array, 0)
+        self.rows.width = math.prod(self.shape) * parts
+        self.rows.itemsize = array.dtype.itemsize // parts
+        self.rows.swapped = not array.dtype.isnative
+        self.rows.kind = ord(array.dtype.kind)
+        self.rows.offsets = NULL
+        if not array[:1].flags.c_contiguous:
+            offsets = np.zeros(1, np.int64)
+            strides = (*(<object>array).strides[1:], self.rows.itemsize)
+            for extent, stride in zip((*self.shape, parts), strides):
+                offsets = np.add.outer(offsets, np.arange(extent) * stride).ravel()
+            self.offsets = offsets
+            self.rows.offsets = <int64_t*>cnp.PyArray_DATA(offsets)
+
+
+cdef void prefetch_rows(const Rows* source, const int64_t* rows, int64_t count) noexcept nogil:
+    cdef int64_t i
+    for i in range(count):
+        prefetch_row(source, rows[i])
+
+
+cdef inline void copy_bytes(char* out, const char* source, int64_t size) noexcept nogil:
+    """For short rows, a call to memcpy would cost more than the copy."""
+    cdef int64_t at = 0
+    if size > 512:
+        memcpy(out, source, size)
+    elif size >= 32:
+        while at < size - 32:
+            memcpy(out + at, source + at, 32)
+            at += 32
+        memcpy(out + size - 32, source + size - 32, 32)
+    elif size >= 16:
+        memcpy(out, source, 16)
+        memcpy(out + size - 16, source + size - 16, 16)
+    elif size >= 8:
+        memcpy(out, source, 8)
+        memcpy(out + size - 8, source + size - 8, 8)
+    elif size >= 4:
+        memcpy(out, source, 4)
+        memcpy(out + size - 4, source + size - 4, 4)
+    elif size > 0:
+        out[0], out[size // 2], out[size - 1] = source[0], source[size // 2], source[size - 1]
+
+
+cdef void copy_values(const Rows* source, int64_t row, int64_t first, int64_t count, char* out) noexcept nogil:
+    """Part of one row, whatever its layout and byte order."""
+    cdef const char* start = source.base + row * source.stride
+    cdef int64_t i, j, size = source.itemsize
+    cdef char* value
+    if source.offsets == NULL:
+        memcpy(out, start + first * size, count * size)
+    else:
+        for i in range(count):
+            copy_bytes(out + i * size, start + source.offsets[first + i], size)
+    if source.swapped:
+        for i in range(count):
+            value = out + i * size
+            for j in range(size // 2):
+                value[j], value[size - 1 - j] = value[size - 1 - j], value[j]
+
+
+cdef vectorised copy_rows(Rows source, const int64_t* rows, int64_t count, char* out) noexcept nogil:
+    cdef int64_t i, size = source.width * source.itemsize, ahead = rows_ahead(&source)
+    cdef bint plain = source.offsets == NULL and not source.swapped
+    prefetch_rows(&source, rows, min(ahead, count))
+    for i in range(count):
+        if i + ahead < count:
+            prefetch_row(&source, rows[i + ahead])
+        if plain:
+            copy_bytes(out + i * size, source.base + rows[i] * source.stride, size)
+        else:
+            copy_values(&source, rows[i], 0, source.width, out + i * size)
+
+
+cdef struct Target:
+    const Rows* source
+    char* out
+
+cdef struct Job:
+    const Positions* order
+    int64_t position
+    int64_t count
+    int64_t task_rows
+    Py_ssize_t arrays
+    Target* targets
+
+
+cdef void gather_task(void* argument, int64_t task) noexcept nogil:
+    cdef Job* job = <Job*>argument
+    cdef int64_t[TASK_ROWS] rows
+    cdef int64_t start = task * job.task_rows, count = min(job.task_rows, job.count - start)
+    cdef const Rows* source
+    cdef Py_ssize_t at
+    rows_at(job.order, job.position + start, count, rows)
+    for at in range(job.arrays):
+        source = job.targets[at].source
+        copy_rows(source[0], rows, count, job.targets[at].out + start * source.width * source.itemsize)
+
+
+def gather(tuple sources, Order order not None, int64_t position, int64_t count, outputs=None):
+    """The rows at `count` positions of `order`, as one array for each source.
+
+    `outputs` may supply the arrays: packed, and of at least `count` rows.
+    """
+    cdef Source source
+    cdef int64_t row_bytes = 1
+    cdef Job job = Job(&order.positions, position, count, 0, len(sources), NULL)
+    if outputs is None:
+        outputs = [np.empty((count, *source.shape), source.dtype) for source in sources]
+    job.targets = <Target*>PyMem_Malloc(job.arrays * sizeof(Target))
+    if job.targets == NULL:
+        raise MemoryError()
+    try:
+        for at, source in enumerate(sources):
+            job.targets[at] = Target(&source.rows, cnp.PyArray_BYTES(<cnp.ndarray?>outputs[at]))
+            row_bytes += source.rows.width * source.rows.itemsize
+        job.task_rows = min(TASK_BYTES // row_bytes + 1, <int64_t>TASK_ROWS)
+        with nogil:
+            run_tasks(gather_task, &job, (count + job.task_rows - 1) // job.task_rows, MAX_THREADS)
+    finally:
+        PyMem_Free(job.targets)
+    return outputs

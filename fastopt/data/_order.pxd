@@ -1,0 +1,37 @@
+from libc.stdint cimport int64_t, uint32_t
+
+cdef extern from *:
+    """
+    #ifndef FASTOPT_CLONED
+    #if defined(__x86_64__) && defined(__GLIBC__) && __has_attribute(target_clones)
+    #define FASTOPT_CLONED __attribute__((target_clones("avx512f", "avx2", "default")))
+    #else
+    #define FASTOPT_CLONED
+    #endif
+    #endif
+    """
+    # As a return type: compile once for each vector width, and choose on loading.
+    ctypedef void vectorised "FASTOPT_CLONED void"
+
+cdef enum:
+    MAX_KEYS = 32
+
+cdef struct Stage:
+    int64_t offset
+    int64_t size
+    uint32_t high_size
+    int low_bits
+    int rounds
+    uint32_t keys[MAX_KEYS]
+
+cdef struct Positions:
+    int64_t first
+    int64_t stride
+    int64_t size
+    Py_ssize_t count
+    Stage* stages
+
+cdef class Order:
+    cdef Positions positions
+
+cdef void rows_at(const Positions* order, int64_t position, int64_t count, int64_t* rows) noexcept nogil

@@ -1,0 +1,179 @@
+"""`Dataset`: arrays of equal length, or a selection of their rows."""
+
+import copy
+import math
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastopt.data._gather import Source, gather
+from fastopt.data._order import Order
+from fastopt.data.folder import read_manifest, write_folder
+from fastopt.data.mapping import FileView, mapping_of, open_npy
+from fastopt.ranges import whole
+
+Stage = tuple[int, int, str | None]
+
+_COPY_BYTES = 1 << 24
+
+
+def _as_array(index: int, given: Any) -> np.ndarray:
+    if isinstance(given, str | os.PathLike):
+        if os.path.isdir(given):
+            raise IsADirectoryError(f"{given} is a folder: use Dataset.open for a dataset folder")
+        given = open_npy(given)
+    if hasattr(given, "__cuda_array_interface__"):
+        raise TypeError(f"array {index} is on a GPU; datasets, MLP and fit work on the CPU")
+    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+        raise ValueError(f"array {index} has masked values: fill them first")
+    array = np.asarray(given)
+    if array.dtype.kind not in "biufc":
+        found = f"dtype {array.dtype}" if array.ndim else type(given).__name__
+        raise TypeError(f"array {index} must be a dense array of numbers, got {found}")
+    if array.ndim == 0:
+        raise ValueError(f"array {index} is a single value, not an array of rows")
+    return array.view()  # of our own, so that nobody reshapes it under the gather
+
+
+class Dataset:
+    """Arrays, memory maps or .npy paths with the same number of rows. Nothing is copied.
+
+    >>> train, held_out = Dataset(np.arange(10), np.arange(10) % 2).split(0.2, shuffle=False)
+    >>> held_out[:]
+    (array([8, 9]), array([0, 1]))
+    """
+
+    def __init__(self, *arrays: Any) -> None:
+        if not arrays:
+            raise TypeError("a dataset needs at least one array")
+        checked = [_as_array(index, array) for index, array in enumerate(arrays)]
+        lengths = [len(array) for array in checked]
+        if len(set(lengths)) > 1:
+            raise ValueError(f"the arrays must have the same number of rows, got {lengths}")
+        self.metadata: dict[str, Any] = {}
+        self._rows = lengths[0]
+        self._stages: tuple[Stage, ...] = ()
+        self._attach(checked)
+
+    def _attach(self, arrays: list[np.ndarray]) -> None:
+        self.sources = tuple(Source(array) for array in arrays)
+        self._mappings = [mapping_of(array) for array in arrays]
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> "Dataset":
+        """Map a folder made by `save` or `write`."""
+        manifest = read_manifest(folder)
+        data = cls(*(Path(folder, name) for name in manifest["arrays"]))
+        if len(data) != manifest["rows"]:
+            raise ValueError(f"{folder} should hold {manifest['rows']} rows but has {len(data)}")
+        data.metadata = manifest.get("metadata", {})
+        return data
+
+    @classmethod
+    def write(
+        cls,
+        folder: str | os.PathLike[str],
+        chunks: Iterable[Sequence[np.ndarray]],
+        *,
+        overwrite: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> "Dataset":
+        """Store chunks such as (X, y) one after another, holding one at a time, and open them."""
+        write_folder(folder, chunks, overwrite, metadata)
+        return cls.open(folder)
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> "Dataset":
+        """Store these rows in a folder, and open it."""
+        return self.write(folder, self.chunks(), overwrite=overwrite, metadata=self.metadata)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __repr__(self) -> str:
+        arrays = ", ".join(f"{s.dtype}{[len(self), *s.shape]}" for s in self.sources)
+        return f"Dataset({arrays})"
+
+    def __getitem__(self, index: int | slice) -> tuple[np.ndarray, ...]:
+        """Copies of one row or a slice of rows, from each array."""
+        if not isinstance(index, slice):
+            row = operator.index(index)
+            if not -len(self) <= row < len(self):
+                raise IndexError(f"row {row} is out of range for {len(self)} rows")
+            return tuple(array[0] for array in self.take(self.order(), row % len(self), 1))
+        rows = range(len(self))[index]
+        order = self.order(first=rows.start, stride=rows.step if len(rows) > 1 else 1)
+        return tuple(self.take(order, 0, len(rows)))
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(source.dtype.itemsize * math.prod(source.shape) for source in self.sources)
+
+    def chunks(self) -> Iterator[tuple[np.ndarray, ...]]:
+        """Every row in order, a few megabytes at a time."""
+        size = _COPY_BYTES // max(self.row_bytes, 1) + 1
+        for start in range(0, max(len(self), 1), size):
+            yield self[start : start + size]
+
+    def split(
+        self, held_out: float, seed: int = 0, shuffle: bool = True
+    ) -> tuple["Dataset", "Dataset"]:
+        """(the rest, the held-out rows). `held_out` is a fraction, or an integer count of rows.
+
+        With `shuffle=False` the last rows are held out. Neither part copies any data.
+        """
+        if isinstance(held_out, int | np.integer):
+            count = int(held_out)
+        elif 0 < held_out < 1:
+            count = max(round(held_out * len(self)), 1)
+        else:
+            raise ValueError(f"held_out must be a fraction in (0, 1) or a count, got {held_out}")
+        if not 0 < count < len(self):
+            raise ValueError(f"holding out {count} of {len(self)} rows leaves one part empty")
+        key = f"split {whole('seed', seed, 0)}" if shuffle else None
+        kept = len(self) - count
+        return self._part(0, kept, key), self._part(kept, count, key)
+
+    def select(self, *indices: int) -> "Dataset":
+        """The same rows, of only these arrays."""
+        part = copy.copy(self)
+        part.sources = tuple(self.sources[index] for index in indices)
+        part._mappings = [self._mappings[index] for index in indices]
+        return part
+
+    def _part(self, start: int, rows: int, key: str | None) -> "Dataset":
+        part = copy.copy(self)
+        part._rows, part._stages = rows, ((start, len(self), key), *self._stages)
+        return part
+
+    def order(self, key: str | None = None, first: int = 0, stride: int = 1) -> Order:
+        """Positions → rows of the underlying arrays, shuffled by `key` if there is one."""
+        return Order(len(self), ((0, len(self), key), *self._stages), first, stride)
+
+    def take(
+        self, order: Order, position: int, count: int, outputs: list[np.ndarray] | None = None
+    ) -> list[np.ndarray]:
+        self.check_files()
+        return gather(self.sources, order, position, count, outputs)
+
+    def check_files(self) -> None:
+        for mapping in self._mappings:
+            if mapping:
+                mapping.check()
+
+    def __copy__(self) -> "Dataset":
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        pairs = zip(self.sources, self._mappings, strict=True)
+        arrays = [mapping.view if mapping and mapping.view else s.array for s, mapping in pairs]
+        return {"arrays": arrays, "rows": self._rows, "stages": self._stages, "meta": self.metadata}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._rows, self._stages, self.metadata = state["rows"], state["stages"], state["meta"]
+        self._attach([a.open() if isinstance(a, FileView) else a for a in state["arrays"]])

@@ -1,0 +1,130 @@
+"""`Loader`: a dataset as a stream of mini-batches."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fastopt.data._order import Order
+from fastopt.data.dataset import Dataset
+from fastopt.ranges import whole
+
+STATE_VERSION = 1
+
+# Small batches are gathered together, so that threads and prefetching have enough to work on.
+_CHUNK_BYTES = 1 << 20
+_CHUNK_BATCHES = 1024
+
+
+@dataclass(slots=True)
+class Cursor:
+    """How far one loop over a loader has come."""
+
+    epoch: int
+    batch: int
+
+
+class Loader:
+    """Each loop yields the next epoch, as tuples with one array for each of the dataset's.
+
+    Batches are the caller's to keep. `batch_size` is per rank. Ranks are padded to equal length
+    with rows from the start of the epoch; only `drop_last` drops rows.
+
+    >>> loader = Loader(Dataset(range(5)), batch_size=2, shuffle=False)
+    >>> [xb.tolist() for (xb,) in loader]
+    [[0, 1], [2, 3], [4]]
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int = 1000,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise TypeError(f"expected a fastopt.Dataset, got {type(dataset).__name__}")
+        if shuffle not in (False, True):
+            raise ValueError(f"shuffle must be True or False, got {shuffle!r}")
+        self.dataset = dataset
+        self.batch_size = whole("batch_size", batch_size, 1)
+        self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
+        self.seed = whole("seed", seed, 0)
+        self.world_size = whole("world_size", world_size, 1, 2**31)
+        self.rank = whole("rank", rank, 0, self.world_size - 1)
+        self._cursor = Cursor(0, 0)
+        self._resuming = True
+
+    @property
+    def rows(self) -> int:
+        """The rows that this rank sees in an epoch."""
+        if self.drop_last:
+            return len(self.dataset) // (self.world_size * self.batch_size) * self.batch_size
+        return -(-len(self.dataset) // self.world_size)
+
+    def __len__(self) -> int:
+        return -(-self.rows // self.batch_size)
+
+    def begin_epoch(self) -> tuple[Cursor, Order]:
+        """Start the next epoch, or carry on where a loaded state says."""
+        if not self._resuming:
+            self._cursor = Cursor(self._cursor.epoch + 1, 0)
+        self._resuming = False
+        key = f"epoch {self.seed} {self._cursor.epoch}" if self.shuffle else None
+        return self._cursor, self.dataset.order(key, self.rank, self.world_size)
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return self._batches(*self.begin_epoch())
+
+    def _batches(self, cursor: Cursor, order: Order) -> Iterator[tuple[Any, ...]]:
+        size, rows = self.batch_size, self.rows
+        together = _CHUNK_BYTES // (size * max(self.dataset.row_bytes, 1))
+        chunk_rows = size * min(max(together, 1), _CHUNK_BATCHES)
+        for position in range(cursor.batch * size, rows, chunk_rows):
+            count = min(chunk_rows, rows - position)
+            for batch in _cut(self.dataset.take(order, position, count), count, size):
+                cursor.batch += 1
+                yield batch
+
+    def _layout(self) -> dict[str, Any]:
+        return {
+            "rows": len(self.dataset),
+            "batch_size": self.batch_size,
+            "shuffle": self.shuffle,
+            "drop_last": self.drop_last,
+            "world_size": self.world_size,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch yielded. It is the same on every rank."""
+        epoch, batch = self._cursor.epoch, self._cursor.batch
+        if batch and batch >= len(self):
+            epoch, batch = epoch + 1, 0
+        place = {"seed": self.seed, "epoch": epoch, "batch": batch}
+        return {"version": STATE_VERSION, **place, **self._layout()}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Make the next loop carry on exactly where `saved` was taken."""
+        if not isinstance(saved, Mapping) or saved.get("version") != STATE_VERSION:
+            raise ValueError(f"this is not a fastopt loader state of version {STATE_VERSION}")
+        for name, value in self._layout().items():
+            if saved.get(name) != value:
+                raise ValueError(
+                    f"the state was saved with {name}={saved.get(name)}, but here it is {value}"
+                )
+        seed, epoch = whole("seed", saved.get("seed"), 0), whole("epoch", saved.get("epoch"), 0)
+        batch = whole("batch", saved.get("batch"), 0, max(len(self) - 1, 0))
+        self.seed, self._cursor, self._resuming = seed, Cursor(epoch, batch), True
+
+
+def _cut(arrays: list[Any], count: int, size: int) -> Iterator[tuple[Any, ...]]:
+    if count <= size:
+        yield tuple(arrays)
+        return
+    full = count // size
+    stacks = [array[: full * size].reshape(full, size, *array.shape[1:]) for array in arrays]
+    yield from zip(*stacks, strict=True)
+    if count % size:
+        yield tuple(array[full * size :] for array in arrays)

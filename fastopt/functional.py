@@ -1,0 +1,89 @@
+"""`update`: the bare kernel, for a framework that owns its state."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastopt.kernels._table import Table
+from fastopt.kernels.devices import HOST, device_for
+from fastopt.kernels.variant import Variant, variant_of
+from fastopt.ranges import NON_NEGATIVE, whole
+from fastopt.rule import Rule
+from fastopt.structure import Structure, is_container
+
+
+def configure(rule: Rule, settings: Mapping[str, float]) -> tuple[Variant, np.ndarray]:
+    """The kernel that resolved settings call for, and the settings as it reads them."""
+    values = np.array([settings[name] for name in rule.defaults], np.float64)
+    return variant_of(rule, rule.slots_for(settings)), values
+
+
+@lru_cache(maxsize=64)
+def _configure_given(rule: Rule, given: tuple[tuple[str, Any], ...]) -> tuple[Variant, np.ndarray]:
+    return configure(rule, rule.resolve(dict(given)))
+
+
+# Only these can be remembered: a tensor or a list may change in place between calls.
+_IMMUTABLE = frozenset({float, int, bool})
+
+
+def _is_immutable(value: Any) -> bool:
+    return type(value) in _IMMUTABLE or (type(value) is tuple and all(map(_is_immutable, value)))
+
+
+def update(
+    rule: Rule,
+    params: Any,
+    grads: Any,
+    state: Mapping[str, Any],
+    *,
+    step: Any,
+    lr: float | None = None,
+    stream: Any = None,
+    **settings: Any,
+) -> None:
+    """Take one step of `rule`, changing `params` and `state` in place.
+
+    `state` maps each slot that the settings need to arrays structured like `params`, zero before
+    the first step. `step` counts from 1: one number, or one for each parameter. Settings are
+    those of the rule's optimizer class. On CUDA, `stream` overrides the owner's current stream.
+
+    >>> import numpy as np, fastopt as fo
+    >>> p, m, v = np.ones(2), np.zeros(2), np.zeros(2)
+    >>> fo.update(fo.rules.adam, p, np.array([3.0, -3.0]), {"m": m, "v": v}, step=1, lr=0.1)
+    >>> p.round(6)
+    array([0.9, 1.1])
+    """
+    if not isinstance(rule, Rule):
+        raise TypeError(f"rule must be a Rule, such as fastopt.rules.adam, got {rule!r}")
+    if all(map(_is_immutable, settings.values())):
+        variant, values = _configure_given(rule, tuple(settings.items()))
+    else:
+        variant, values = configure(rule, rule.resolve(settings))
+    if lr is not None:
+        values = values.copy()
+        values[0] = NON_NEGATIVE.check("lr", lr)
+    slots = variant.slots
+    if not hasattr(state, "keys") or state.keys() != set(slots):
+        given = list(state) if isinstance(state, Mapping) else type(state).__name__
+        raise ValueError(
+            f"with these settings, {rule.name} needs a dict of the state {list(slots)}, got {given}"
+        )
+
+    structure = Structure(params)
+    if type(step) is not int and is_container(step):
+        steps = [whole("step", number, 1) for number in structure.flatten(step, "steps")]
+    else:
+        steps = [whole("step", step, 1)] * len(structure.leaves)
+    states = [structure.flatten(state[slot], "state arrays") for slot in slots]
+    grads = structure.flatten(grads, "gradients")
+    table = Table()
+    table.add(variant, values, structure, structure.leaves, grads, states, steps)
+    if stream is None or not table.owners:
+        device_for(table.device).run(table)
+    elif table.device == HOST:
+        raise ValueError("stream was given, but the parameters are on the CPU")
+    else:
+        device_for(table.device).run(table, stream)

@@ -1,0 +1,51 @@
+from libc.stdint cimport int64_t
+
+from fastopt.kernels._views cimport View
+
+cdef enum:
+    MAX_OPERANDS = 8  # parameter, gradient and up to six state slots
+
+# One tensor's work. Every field is one word, so that a GPU can read the same rows.
+cdef struct Row:
+    int64_t length
+    int64_t kernel
+    int64_t itemsize
+    int64_t operands
+    int64_t group  # which call of Table.add made the row
+    int64_t settings  # address of the group's float64 settings
+    int64_t counter  # address of the count of steps taken, or 0 to use `step`
+    int64_t step
+    int64_t ndim  # 0 when all operands are packed alike
+    int64_t layout  # where in `layouts` ndim × (extent, a stride per operand) start, outermost first
+    int64_t first_block
+    int64_t addresses[MAX_OPERANDS]
+
+cdef struct Work:
+    Row* rows
+    int64_t count
+    int64_t elements
+    int64_t blocks
+    int64_t* layouts
+
+cdef struct Span:
+    char* low
+    char* high
+    int64_t source
+
+cdef class Table:
+    cdef Work work
+    cdef Span* spans
+    cdef Py_ssize_t span_count, layout_words
+    cdef readonly int device
+    cdef readonly list groups, owners
+    cdef list sources, tensors
+    cdef bint checked
+
+    cpdef add(self, object variant, object settings, object names, list params, list grads,
+              list states, object steps)
+    cdef int read(self, View* views, Py_ssize_t index, int operand, object array) except -1
+    cdef int lay_out(self, Row* row, View* views) except -1
+    cdef str label(self, int64_t source)
+    cpdef check(self)
+    cdef int check_cluster(self, Py_ssize_t start, Py_ssize_t stop) except -1
+    cpdef mark_written(self)

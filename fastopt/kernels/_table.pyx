@@ -1,0 +1,301 @@
+"""Checks the arrays of one step and lists their addresses. Nothing is written until all pass."""
+
+import sys
+
+import numpy as np
+
+from fastopt.kernels.overlap import first_overlap
+
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from libc.stdlib cimport llabs, qsort
+from libc.string cimport memcmp, memcpy
+
+from fastopt.kernels._update cimport BLOCK
+from fastopt.kernels._views cimport HOST, MAX_DIMS, as_tuple, describe
+
+cnp.import_array()
+
+cdef enum:
+    PARAM, GRAD
+
+# An operand's `source` packs its group, its parameter's index and its place in the row.
+cdef enum:
+    INDEX_SHIFT = 3
+    GROUP_SHIFT = 35
+
+FIELDS = (
+    "length", "kernel", "itemsize", "operands", "group", "settings", "counter", "step",
+    "ndim", "layout", "first_block", "addresses",
+)
+ROW_WORDS = sizeof(Row) // 8
+MAX_SLOTS = MAX_OPERANDS - 2
+
+
+cdef void* resized(void* memory, size_t size) except NULL:
+    memory = PyMem_Realloc(memory, size)
+    if memory == NULL:
+        raise MemoryError()
+    return memory
+
+
+cdef str place(int device):
+    return "the CPU" if device == HOST else f"cuda:{device}"
+
+
+cdef int by_address(const void* a, const void* b) noexcept nogil:
+    return ((<Span*>a).low > (<Span*>b).low) - ((<Span*>a).low < (<Span*>b).low)
+
+
+cdef int axes_by_stride(const View* view, int* axes) noexcept:
+    """List the axes longer than 1, outermost in memory first."""
+    cdef int axis, at, count = 0
+    for axis in range(view.ndim):
+        if view.shape[axis] > 1:
+            at = count
+            while at > 0 and llabs(view.strides[axes[at - 1]]) < llabs(view.strides[axis]):
+                axes[at] = axes[at - 1]
+                at -= 1
+            axes[at] = axis
+            count += 1
+    return count
+
+
+cdef bint repeats_elements(const View* view) noexcept:
+    cdef int[MAX_DIMS] axes
+    cdef int at
+    cdef int64_t extent = view.itemsize
+    for at in reversed(range(axes_by_stride(view, axes))):
+        if llabs(view.strides[axes[at]]) < extent:
+            return True
+        extent += llabs(view.strides[axes[at]]) * (view.shape[axes[at]] - 1)
+    return False
+
+
+cdef Span span_of(const View* view, int64_t source) noexcept:
+    cdef Span span = Span(view.address, view.address + view.itemsize, source)
+    cdef int axis
+    for axis in range(view.ndim):
+        span.low += min(view.strides[axis], 0) * (view.shape[axis] - 1)
+        span.high += max(view.strides[axis], 0) * (view.shape[axis] - 1)
+    return span
+
+
+cdef inline bint same_elements(const View* a, const View* b) noexcept:
+    return a.address == b.address and memcmp(a.strides, b.strides, 8 * a.ndim) == 0
+
+
+cdef class Table:
+    """The rows of one step: `add` each group of parameters, `check`, then run it on its device."""
+
+    def __cinit__(self):
+        self.device = HOST
+        self.groups, self.owners, self.sources, self.tensors = [], [], [], []
+
+    def __dealloc__(self):
+        PyMem_Free(self.work.rows)
+        PyMem_Free(self.work.layouts)
+        PyMem_Free(self.spans)
+
+    cpdef add(self, object variant, object settings, object names, list params, list grads,
+              list states, object steps):
+        """Add a row for each parameter that has a gradient.
+
+        `states` holds a list of arrays for each of the variant's slots. `steps` is a list of
+        this step's numbers, or the address of int64 counts that running the table advances.
+        A table with no variant can be checked but not run.
+        """
+        cdef View[MAX_OPERANDS] views
+        cdef Row* row
+        cdef Py_ssize_t index, count = len(params)
+        cdef int axis, operand, operands = 2 + len(states)
+        cdef int64_t length, group = len(self.groups)
+        cdef int64_t[9] kernels
+        kernels[4] = kernels[8] = 0
+        self.groups.append((variant, settings))
+        self.sources.append((names, variant, [params, grads, *states]))
+        self.checked = False
+        self.work.rows = <Row*>resized(self.work.rows, (self.work.count + count) * sizeof(Row))
+        self.spans = <Span*>resized(self.spans, (self.span_count + count * operands) * sizeof(Span))
+
+        for index in range(count):
+            if grads[index] is None:
+                continue
+            self.read(views, index, PARAM, params[index])
+            self.read(views, index, GRAD, grads[index])
+            for operand in range(2, operands):
+                self.read(views, index, operand, (<list>states[operand - 2])[index])
+            length = 1
+            for axis in range(views[PARAM].ndim):
+                length *= views[PARAM].shape[axis]
+
+            row = &self.work.rows[self.work.count]
+            row.length, row.itemsize = length, views[PARAM].itemsize
+            row.operands, row.group = operands, group
+            row.settings = <int64_t>cnp.PyArray_DATA(<cnp.ndarray?>settings)
+            if type(steps) is list:
+                row.counter, row.step = 0, steps[index]
+            else:
+                row.counter, row.step = <int64_t>steps + 8 * index, 0
+            if self.device == HOST and variant is not None and kernels[row.itemsize] == 0:
+                kernels[row.itemsize] = variant.cpu_kernel(row.itemsize)
+            row.kernel = kernels[row.itemsize]
+            for operand in range(MAX_OPERANDS):
+                row.addresses[operand] = <int64_t>views[operand].address if operand < operands else 0
+            self.lay_out(row, views)
+            row.first_block = self.work.blocks
+            self.work.blocks += (length + BLOCK - 1) // BLOCK
+            self.work.elements += length
+            self.work.count += 1
+
+            for operand in range(operands if length else 0):
+                # A parameter may be its own gradient: each element is read before it is written.
+                if operand != GRAD or not same_elements(&views[GRAD], &views[PARAM]):
+                    self.spans[self.span_count] = span_of(
+                        &views[operand], group << GROUP_SHIFT | index << INDEX_SHIFT | operand
+                    )
+                    self.span_count += 1
+
+    cdef int read(self, View* views, Py_ssize_t index, int operand, object array) except -1:
+        cdef View* view = &views[operand]
+        cdef View* param = &views[PARAM]
+        cdef int64_t source = (len(self.groups) - 1) << GROUP_SHIFT | index << INDEX_SHIFT | operand
+        cdef int axis
+        try:
+            if describe(array, view, self.owners) and operand != GRAD:
+                self.tensors.append(array)
+        except TypeError as error:
+            raise TypeError(f"{self.label(source)} {error}") from None
+        if operand == PARAM and self.work.count == 0:
+            self.device = view.device
+        if view.device != self.device:
+            raise ValueError(
+                f"{self.label(source)} is on {place(view.device)} but the first parameter is on "
+                f"{place(self.device)}: move it there, or use one optimizer for each device"
+            )
+        if view.itemsize == 0 or view.itemsize != param.itemsize:
+            wanted = "float32 or float64" if operand == PARAM else f"float{8 * param.itemsize}"
+            raise TypeError(
+                f"{self.label(source)} has dtype {getattr(array, 'dtype', None)}; expected {wanted}"
+            )
+        if view.ndim != param.ndim or memcmp(view.shape, param.shape, 8 * view.ndim) != 0:
+            raise ValueError(
+                f"{self.label(source)} has shape {as_tuple(view.shape, view.ndim)}; "
+                f"expected {as_tuple(param.shape, param.ndim)}"
+            )
+        if operand == GRAD:
+            return 0
+        if not view.writable:
+            raise ValueError(f"{self.label(source)} is read-only, and updates are made in place")
+        for axis in range(view.ndim):
+            if view.shape[axis] == 0:
+                return 0
+        if repeats_elements(view):
+            raise ValueError(
+                f"{self.label(source)} overlaps itself, as a broadcast view does; pass a copy"
+            )
+        return 0
+
+    cdef int lay_out(self, Row* row, View* views) except -1:
+        """Walk the parameter in memory order, merging the axes that all operands let us merge."""
+        cdef int[MAX_DIMS] axes
+        cdef int64_t[MAX_DIMS * (1 + MAX_OPERANDS)] words
+        cdef int64_t* last = NULL
+        cdef int at, operand, ndim = 0, width = 1 + row.operands
+        cdef int64_t extent
+        cdef bint merges, packed
+        row.ndim = row.layout = 0
+        if row.length == 0:
+            return 0
+        for at in range(axes_by_stride(&views[PARAM], axes)):
+            extent = views[PARAM].shape[axes[at]]
+            merges = ndim > 0
+            for operand in range(row.operands):
+                merges = merges and last[1 + operand] == extent * views[operand].strides[axes[at]]
+            if not merges:
+                last = &words[ndim * width]
+                last[0] = 1
+                ndim += 1
+            last[0] *= extent
+            for operand in range(row.operands):
+                last[1 + operand] = views[operand].strides[axes[at]]
+        if ndim == 0:
+            ndim, words[0] = 1, 1
+            for operand in range(row.operands):
+                words[1 + operand] = row.itemsize
+        packed = ndim == 1
+        for operand in range(row.operands):
+            packed = packed and words[1 + operand] == row.itemsize
+            packed = packed and row.addresses[operand] & (row.itemsize - 1) == 0
+        if not packed:
+            row.ndim, row.layout = ndim, self.layout_words
+            self.layout_words += ndim * width
+            self.work.layouts = <int64_t*>resized(self.work.layouts, 8 * self.layout_words)
+            memcpy(self.work.layouts + row.layout, words, 8 * ndim * width)
+        return 0
+
+    cdef str label(self, int64_t source):
+        names, variant, _ = self.sources[source >> GROUP_SHIFT]
+        name = f"parameter {names[(source >> INDEX_SHIFT) & 0xFFFFFFFF]}"
+        cdef int operand = source % MAX_OPERANDS
+        if operand == PARAM:
+            return name
+        if operand == GRAD:
+            return f"the gradient of {name}"
+        return f"state {variant.slots[operand - 2]!r} of {name}"
+
+    cpdef check(self):
+        """Refuse arrays that share elements, unless both are only read."""
+        cdef Py_ssize_t start = 0, stop
+        cdef char* high
+        cdef bint written
+        if self.checked:
+            return
+        qsort(self.spans, self.span_count, sizeof(Span), by_address)
+        while start < self.span_count:
+            stop, high, written = start, self.spans[start].high, False
+            while stop < self.span_count and self.spans[stop].low < high:
+                high = max(high, self.spans[stop].high)
+                written |= self.spans[stop].source % MAX_OPERANDS != GRAD
+                stop += 1
+            if written and stop - start > 1:
+                self.check_cluster(start, stop)
+            start = stop
+        self.checked = True
+
+    cdef int check_cluster(self, Py_ssize_t start, Py_ssize_t stop) except -1:
+        """Address ranges meet, as those of a matrix's columns do: look at the elements."""
+        cdef View view
+        cdef int64_t source
+        sources = sorted([self.spans[at].source for at in range(start, stop)])
+        layouts = []
+        for source in sources:
+            arrays = self.sources[source >> GROUP_SHIFT][2][source % MAX_OPERANDS]
+            describe(arrays[(source >> INDEX_SHIFT) & 0xFFFFFFFF], &view, [])
+            layouts.append((
+                view.address - self.spans[start].low,
+                (*as_tuple(view.shape, view.ndim), view.itemsize),
+                (*as_tuple(view.strides, view.ndim), 1),
+                source % MAX_OPERANDS != GRAD,
+            ))
+        if pair := first_overlap(tuple(layouts)):
+            raise ValueError(
+                f"{self.label(sources[pair[1]])} shares memory with {self.label(sources[pair[0]])}: "
+                "list each parameter once, and give gradients and state memory of their own"
+            )
+        return 0
+
+    cpdef mark_written(self):
+        """Let torch's autograd notice writes that it did not make."""
+        if self.tensors:
+            sys.modules["torch"].autograd.graph.increment_version(self.tensors)
+
+    def export(self):
+        """Copies of the rows, ROW_WORDS words each, and of the layouts."""
+        rows = np.empty((self.work.count, ROW_WORDS), np.int64)
+        layouts = np.empty(self.layout_words, np.int64)
+        if self.work.count:
+            memcpy(cnp.PyArray_DATA(rows), self.work.rows, rows.nbytes)
+        if self.layout_words:
+            memcpy(cnp.PyArray_DATA(layouts), self.work.layouts, layouts.nbytes)
+        return rows, layouts

@@ -1,0 +1,3 @@
+from fastopt.kernels._table import Table
+
+def run(table: Table) -> None: ...

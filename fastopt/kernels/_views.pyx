@@ -1,0 +1,161 @@
+"""Where an array of any framework lies in memory, read fast enough to ask at every step."""
+
+import numpy as np
+
+cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.ref cimport PyObject
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+cnp.import_array()
+
+# These follow dlpack.h, major version 1.
+cdef enum:
+    DL_CPU = 1
+    DL_CUDA = 2
+    DL_PINNED = 3
+    DL_FLOAT = 2
+
+cdef struct DLTensor:
+    char* data
+    int32_t device_type
+    int32_t device_id
+    int32_t ndim
+    uint8_t code
+    uint8_t bits
+    uint16_t lanes
+    int64_t* shape
+    int64_t* strides
+    uint64_t byte_offset
+
+cdef struct DLExchange:
+    uint32_t major
+    uint32_t minor
+    void* unused[4]
+    int (*fill)(PyObject*, DLTensor*) except -1
+    void* current_stream
+
+cdef object torch_tensor = None
+cdef DLExchange* torch_exchange = NULL
+
+
+cdef tuple as_tuple(const int64_t* values, int count):
+    return tuple([values[i] for i in range(count)])
+
+
+cdef void from_numpy(cnp.ndarray array, View* view) noexcept:
+    cdef int axis, kind = cnp.PyArray_TYPE(array)
+    cdef bint supported = kind == cnp.NPY_FLOAT32 or kind == cnp.NPY_FLOAT64
+    view.address = cnp.PyArray_BYTES(array)
+    view.device = HOST
+    view.itemsize = cnp.PyArray_ITEMSIZE(array) * (supported and cnp.PyArray_ISNOTSWAPPED(array))
+    view.writable = cnp.PyArray_ISWRITEABLE(array)
+    view.ndim = cnp.PyArray_NDIM(array)
+    for axis in range(view.ndim):
+        view.shape[axis] = cnp.PyArray_DIM(array, axis)
+        view.strides[axis] = cnp.PyArray_STRIDE(array, axis)
+
+
+cdef int from_torch(object array, View* view) except -1:
+    """Torch's `__dlpack__` takes microseconds and refuses parameters; its C interface does not."""
+    cdef DLTensor tensor
+    cdef int axis
+    try:
+        torch_exchange.fill(<PyObject*>array, &tensor)
+    except Exception as error:
+        raise TypeError(
+            f"is a {type(array).__name__} with layout {array.layout} on {array.device}; "
+            "only dense tensors with memory of their own are supported"
+        ) from error
+    if tensor.device_type not in (DL_CPU, DL_PINNED, DL_CUDA):
+        raise TypeError(f"is on {array.device}; only the CPU and CUDA are supported")
+    if tensor.ndim > MAX_DIMS:
+        raise TypeError(f"has more than {MAX_DIMS} dimensions")
+    view.address = tensor.data + tensor.byte_offset
+    view.device = tensor.device_id if tensor.device_type == DL_CUDA else HOST
+    view.itemsize = tensor.bits // 8 if tensor.code == DL_FLOAT and tensor.bits >= 32 else 0
+    view.writable = True
+    view.ndim = tensor.ndim
+    cdef bint empty = False
+    for axis in range(view.ndim):
+        view.shape[axis] = tensor.shape[axis]
+        view.strides[axis] = tensor.strides[axis] * view.itemsize
+        empty |= view.shape[axis] == 0
+    if tensor.data == NULL and not empty:
+        raise TypeError(f"is a {type(array).__name__} with no memory of its own")
+    if array.is_neg():
+        raise TypeError("is a lazily negated view; call resolve_neg() on it")
+    return 0
+
+
+cdef int from_cuda_interface(object array, dict interface, View* view) except -1:
+    if interface.get("mask") is not None:
+        raise TypeError("is a masked array")
+    from fastopt.kernels.cuda import device_of
+
+    address, read_only = interface["data"]
+    shape, strides = interface["shape"], interface.get("strides")
+    if len(shape) > MAX_DIMS:
+        raise TypeError(f"has more than {MAX_DIMS} dimensions")
+    view.address = <char*><size_t>address
+    view.device = device_of(array)
+    view.itemsize = {"<f4": 4, "<f8": 8}.get(interface["typestr"], 0)
+    view.writable = not read_only
+    view.ndim = len(shape)
+    cdef int64_t packed = view.itemsize
+    for axis in reversed(range(view.ndim)):
+        view.shape[axis] = shape[axis]
+        view.strides[axis] = packed if strides is None else strides[axis]
+        packed *= view.shape[axis]
+    return 0
+
+
+cdef bint is_torch(object array) except -1:
+    global torch_tensor, torch_exchange
+    if torch_tensor is None:
+        for kind in type(array).__mro__:
+            if kind.__module__ == "torch" and hasattr(kind, "__dlpack_c_exchange_api__"):
+                capsule = kind.__dlpack_c_exchange_api__
+                torch_exchange = <DLExchange*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
+                if torch_exchange.major == 1 and torch_exchange.fill != NULL:
+                    torch_tensor = kind
+    return torch_tensor is not None and torch_tensor in type(array).__mro__
+
+
+cdef int describe(object array, View* view, list owners) except -1:
+    """Fill `view`, and add to `owners` whatever keeps its memory alive.
+
+    Returns 1 for a torch tensor. A TypeError's text reads on from the array's name.
+    """
+    owners.append(array)
+    if cnp.PyArray_Check(array):
+        from_numpy(<cnp.ndarray>array, view)
+    elif is_torch(array):
+        from_torch(array, view)
+        return 1
+    elif isinstance(array, np.generic):  # what arithmetic on a 0-d array returns
+        describe(np.asarray(array), view, owners)
+        view.writable = False
+    elif (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
+        from_cuda_interface(array, interface, view)
+    elif hasattr(array, "__dlpack__"):
+        try:
+            exported = np.from_dlpack(array, copy=False)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise TypeError(f"cannot be shared through DLPack: {error}") from error
+        describe(exported, view, owners)
+    else:
+        raise TypeError(f"is a {type(array).__name__}, not an array")
+    return 0
+
+
+def layout_of(array):
+    """(device, itemsize, shape, strides in bytes); the CPU is device -1."""
+    cdef View view
+    describe(array, &view, [])
+    return (
+        view.device,
+        view.itemsize,
+        as_tuple(view.shape, view.ndim),
+        as_tuple(view.strides, view.ndim),
+    )

@@ -1,0 +1,66 @@
+"""What differs between devices: running a table, and allocating and copying state."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastopt.kernels import _update
+from fastopt.kernels._table import Table
+
+HOST = -1
+CACHE_LINE = 64
+
+
+def aligned_zeros(nbytes: int) -> np.ndarray:
+    """Zero bytes that start on a cache line, so that no vector load straddles two."""
+    memory = np.zeros(nbytes + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + nbytes]
+
+
+def carve(sizes: Sequence[int]) -> tuple[list[int], int]:
+    """Cache-line-aligned offsets for pieces of these sizes in bytes, and their total."""
+    offsets = [0]
+    for size in sizes:
+        offsets.append(offsets[-1] + math.ceil(size / CACHE_LINE) * CACHE_LINE)
+    return offsets[:-1], offsets[-1]
+
+
+class Host:
+    """The CPU. `cuda.Gpu` has the same methods."""
+
+    run = staticmethod(_update.run)
+
+    def zeros(self, nbytes: int, owner: Any) -> Any:
+        return aligned_zeros(nbytes)
+
+    def view(
+        self, memory: Any, offset: int, dtype: Any, shape: Sequence[int], strides: Sequence[int]
+    ) -> Any:
+        return np.ndarray(shape, dtype, memory, offset, strides)
+
+    def address(self, memory: Any) -> int:
+        return memory.ctypes.data
+
+    def download(self, memory: Any, owner: Any) -> np.ndarray:
+        return memory.copy()
+
+    def upload(self, memory: Any, data: np.ndarray, owner: Any) -> None:
+        memory[...] = data
+
+
+host = Host()
+
+
+def device_for(number: int) -> Any:
+    if number == HOST:
+        return host
+    from fastopt.kernels.cuda import gpu
+
+    return gpu(number)
+
+
+def run(table: Table) -> None:
+    device_for(table.device).run(table)

@@ -1,0 +1,60 @@
+"""Whole matrices, cut into the panels that tiles.py multiplies."""
+
+from typing import Any
+
+import numpy as np
+
+from fastopt.kernels.compiler import compiled
+from fastopt.kernels.tiles import (
+    PANEL_VECTORS,
+    VECTOR_BYTES,
+    Product,
+    copy_vector,
+    multiply_panel,
+    transpose_square,
+)
+from fastopt.scalar import scalar
+
+PANEL_BYTES = PANEL_VECTORS * VECTOR_BYTES
+
+
+@scalar
+def size_of(dtype: Any) -> int:
+    return np.finfo(dtype).bits // 8
+
+
+@scalar
+def vectors_in(dtype: Any, count: int) -> int:
+    return (count * size_of(dtype) + VECTOR_BYTES - 1) // VECTOR_BYTES
+
+
+@compiled
+def multiply(dtype: Any, p: Product, scratch: int) -> None:
+    """Any `Product`. `scratch` has room for `depth` × PANEL_BYTES."""
+    panels = (p.vectors + PANEL_VECTORS - 1) // PANEL_VECTORS
+    # Rows of B that lie far apart or off a cache line are slow to read again for each tile.
+    pack = p.rows >= 24 and (p.b_step > 2 * PANEL_BYTES or (p.b | p.b_step) % VECTOR_BYTES != 0)
+    done = 0
+    for left in range(panels, 0, -1):
+        width = PANEL_VECTORS if left > 2 else (p.vectors - done + left - 1) >> (left - 1)
+        at = done * VECTOR_BYTES
+        b, b_step = p.b + at, p.b_step
+        if pack:
+            for k in range(p.depth):
+                for j in range(0, width * VECTOR_BYTES, VECTOR_BYTES):
+                    copy_vector(dtype, b + k * b_step + j, scratch + k * width * VECTOR_BYTES + j)
+            b, b_step = scratch, width * VECTOR_BYTES
+        operands = p.rows, width, p.depth, p.a, p.a_row, p.a_step, b, b_step
+        c = p.c + at, p.c_row, p.start + at, p.start_row, p.finish
+        multiply_panel(dtype, Product(*(operands + c)))
+        done += width
+
+
+@compiled
+def transpose(dtype: Any, source: int, rows: int, columns: int, target: int, stride: int) -> None:
+    """Packed rows × columns into a target that has slack for whole squares in both directions."""
+    size = size_of(dtype)
+    for i in range(0, rows, VECTOR_BYTES // size):
+        for j in range(0, columns, VECTOR_BYTES // size):
+            corner, mirror = source + (i * columns + j) * size, target + j * stride + i * size
+            transpose_square(dtype, (corner, columns * size, rows - 1 - i, mirror, stride))

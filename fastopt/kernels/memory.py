@@ -1,0 +1,84 @@
+"""Typed access to raw addresses, for kernels on any device.
+
+Each function has a Python body, which says what it means and serves the CUDA simulator, and
+machine code, which Numba uses in its place.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic, overload
+
+
+def lowered(python: Callable[..., Any]) -> Callable[[Callable[..., Any]], None]:
+    """Give a function of two arguments its machine code, written as a Numba intrinsic."""
+
+    def register(definition: Callable[..., Any]) -> None:
+        native = intrinsic(definition)
+        overload(python, strict=False, jit_options={"forceinline": True})(
+            lambda a, b: lambda a, b: native(a, b)
+        )
+
+    return register
+
+
+def pointer(address: int, dtype: Any) -> Any:
+    """`address` as a pointer to `dtype`, to be indexed like an array."""
+    return ctypes.cast(int(address), ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype)))
+
+
+@lowered(pointer)
+def _pointer(context: Any, address: Any, dtype: Any) -> Any:
+    result = types.CPointer(dtype.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(result))
+
+    return result(types.int64, dtype), generate
+
+
+def address_of(source: Any, dtype: Any) -> int:
+    """The inverse of `pointer`."""
+    return ctypes.addressof(source.contents)
+
+
+@lowered(address_of)
+def _address_of(context: Any, source: Any, dtype: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(args[0], context.get_value_type(types.int64))
+
+    return types.int64(source, dtype), generate
+
+
+def cast_each(values: Sequence[Any], dtype: Any) -> tuple[Any, ...]:
+    return tuple(dtype(value) for value in values)
+
+
+@lowered(cast_each)
+def _cast_each(context: Any, values: Any, dtype: Any) -> Any:
+    result = types.BaseTuple.from_types([dtype.dtype] * len(values))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.cast(builder, args[0], values, result)
+
+    return result(values, dtype), generate
+
+
+def read_tuple(source: Any, like: Sequence[Any]) -> tuple[Any, ...]:
+    """The first values at a pointer, as many as the tuple `like` has."""
+    return tuple(source[i] for i in range(len(like)))
+
+
+@lowered(read_tuple)
+def _read_tuple(context: Any, source: Any, like: Any) -> Any:
+    result = types.UniTuple(source.dtype, len(like))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        offsets = [context.get_constant(types.int64, i) for i in range(len(like))]
+        values = [builder.load(builder.gep(args[0], [offset])) for offset in offsets]
+        return context.make_tuple(builder, result, values)
+
+    return result(source, like), generate

@@ -1,0 +1,257 @@
+"""`Optimizer`: groups, rates, steps and checkpoints, for any rule."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastopt.functional import configure
+from fastopt.kernels._table import Table
+from fastopt.kernels.devices import run
+from fastopt.ranges import NON_NEGATIVE, whole
+from fastopt.rule import Rule
+from fastopt.schedules import Schedule
+from fastopt.state import State
+from fastopt.structure import Structure, is_container
+
+STATE_VERSION = 1
+
+
+def _checked_rate(lr: Any) -> float | Schedule:
+    return lr if callable(lr) else NON_NEGATIVE.check("lr", lr)
+
+
+class Group:
+    """Parameters that share settings. `lr` is a number, a schedule, or None for the optimizer's."""
+
+    state: State
+
+    def __init__(self, rule: Rule, spec: Mapping[str, Any], number: int | None) -> None:
+        given = dict(spec)
+        params = given.pop("params")
+        self.structure = params if isinstance(params, Structure) else Structure(params)
+        self.params = self.structure.leaves
+        self.lr = given.pop("lr", None)
+        self._number = number
+        self.adopt(rule, rule.resolve(given))
+
+    @property
+    def lr(self) -> float | Schedule | None:
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: float | Schedule | None) -> None:
+        self._lr = None if lr is None else _checked_rate(lr)
+
+    @property
+    def settings(self) -> dict[str, float]:
+        """A copy of every setting but the rate."""
+        return {name: value for name, value in self._settings.items() if name != "lr"}
+
+    def adopt(self, rule: Rule, settings: dict[str, float]) -> None:
+        self._settings = settings
+        self.variant, self.values = configure(rule, settings)
+
+    def __getitem__(self, index: int) -> str:
+        """A parameter's name, for messages."""
+        suffix = "" if self._number is None else f" of group {self._number}"
+        return self.structure[index] + suffix
+
+
+def _is_group(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and "params" in entry
+
+
+class Optimizer:
+    """Updates `params` in place by `rule`.
+
+    `params` is an array, lists and dicts of arrays, or a list of groups: dicts that hold
+    `"params"` and any settings that differ for them. `lr` is a number or a schedule.
+    """
+
+    def __init__(
+        self, rule: Rule, params: Any, lr: float | Schedule | None = None, **settings: Any
+    ) -> None:
+        if not isinstance(rule, Rule):
+            raise TypeError(f"rule must be a Rule, such as fastopt.rules.adam, got {rule!r}")
+        self.rule = rule
+        self.steps = 0
+        self.lr = rule.defaults["lr"] if lr is None else lr
+        shared = rule.resolve(settings)
+        del shared["lr"]
+        if isinstance(params, Iterator):
+            params = list(params)
+        self._grouped = isinstance(params, list | tuple) and any(map(_is_group, params))
+        if not self._grouped:
+            self.groups = [Group(rule, shared | {"params": params}, None)]
+        elif all(map(_is_group, params)):
+            self.groups = [Group(rule, shared | dict(s), n) for n, s in enumerate(params)]
+        else:
+            raise TypeError('every entry of a list of groups must be a dict with the key "params"')
+        if not self.params:
+            raise ValueError("there are no parameters to optimize")
+
+        # A table in which each parameter is its own gradient runs every check of a step.
+        table = Table()
+        for group in self.groups:
+            table.add(None, group.values, group, group.params, group.params, [], 0)
+        table.check()
+        for group in self.groups:
+            group.state = State(group.params, group.variant.slots)
+
+    @property
+    def params(self) -> list[Any]:
+        """Every parameter, group after group."""
+        return [param for group in self.groups for param in group.params]
+
+    @property
+    def lr(self) -> Any:
+        """The next step's rate. Set a number or a schedule; a group with its own `lr` keeps it."""
+        return self._rate(self._lr, self.steps)
+
+    @lr.setter
+    def lr(self, lr: float | Schedule) -> None:
+        self._lr = _checked_rate(lr)
+
+    def _source_of_rate(self, group: Group) -> float | Schedule:
+        return self._lr if group._lr is None else group._lr
+
+    @staticmethod
+    def _rate(lr: float | Schedule, steps: int) -> float:
+        if not callable(lr):
+            return lr
+        rate = lr(steps)
+        if type(rate) is float and 0 <= rate < math.inf:
+            return rate
+        return NON_NEGATIVE.check(f"the schedule's lr after {steps} steps", rate)
+
+    def rates(self, count: int) -> np.ndarray:
+        """The rates of the next `count` steps, with a column for each group."""
+        rates = np.empty((count, len(self.groups)))
+        steps = range(self.steps, self.steps + count)
+        sources = [self._source_of_rate(group) for group in self.groups]
+        for column, lr in enumerate(sources):
+            if not callable(lr):
+                rates[:, column] = lr
+            elif lr in sources[:column]:
+                rates[:, column] = rates[:, sources.index(lr)]
+            else:
+                rates[:, column] = [self._rate(lr, step) for step in steps]
+        return rates
+
+    def step(self, grads: Any) -> None:
+        """Update every parameter whose gradient is not None. `grads` is structured like them."""
+        if self._grouped:
+            run(self.table(self._split(grads)))
+        else:
+            run(self.table([self.groups[0].structure.flatten(grads, "gradients")]))
+        self.steps += 1
+
+    def table(self, grads_by_group: list[list[Any]]) -> Table:
+        """The next step's work, not yet run."""
+        table = Table()
+        for group, grads in zip(self.groups, grads_by_group, strict=True):
+            group.values[0] = self._rate(self._source_of_rate(group), self.steps)
+            state = group.state
+            table.add(
+                group.variant,
+                group.values,
+                group,
+                group.params,
+                grads,
+                state.arrays,
+                state.counters_address,
+            )
+        return table
+
+    def _split(self, grads: Any) -> list[list[Any]]:
+        """Each group's gradients, from one flat list or from an entry for each group."""
+        if isinstance(grads, Mapping) or not is_container(grads):
+            raise TypeError(f"with groups, gradients must be a list, not {type(grads).__name__}")
+        entries = list(grads)
+        total = sum(len(group.params) for group in self.groups)
+        if len(entries) == total and not any(map(is_container, entries)):
+            remaining = iter(entries)
+            return [[next(remaining) for _ in group.params] for group in self.groups]
+        if len(entries) != len(self.groups):
+            raise ValueError(
+                f"got {len(entries)} gradients for {total} parameters in {len(self.groups)} groups"
+            )
+        trees = [entry["params"] if _is_group(entry) else entry for entry in entries]
+        pairs = zip(self.groups, trees, strict=True)
+        return [group.structure.flatten(tree, "gradients") for group, tree in pairs]
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the settings, step counts and state, as plain values and NumPy arrays.
+
+        A schedule is recorded as "schedule": pass it again to the optimizer that loads this.
+        """
+
+        def recorded(lr: float | Schedule | None) -> float | str | None:
+            return "schedule" if callable(lr) else lr
+
+        return {
+            "version": STATE_VERSION,
+            "rule": self.rule.name,
+            "steps": self.steps,
+            "lr": recorded(self._lr),
+            "groups": [
+                {"lr": recorded(group.lr), "settings": group.settings, **group.state.export()}
+                for group in self.groups
+            ],
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Carry on from `state_dict()`, with its settings. A schedule set here stays in force."""
+        if not isinstance(saved, Mapping) or saved.get("version") != STATE_VERSION:
+            raise ValueError(f"this is not a fastopt optimizer state of version {STATE_VERSION}")
+        try:
+            self._load(saved["rule"], saved["steps"], saved["lr"], saved["groups"])
+        except KeyError as error:
+            raise ValueError(f"the saved optimizer state lacks the entry {error}") from None
+
+    def _load(self, rule: str, steps: int, lr: Any, groups: Sequence[Mapping[str, Any]]) -> None:
+        def restored(current: Any, saved: Any) -> Any:
+            if callable(current):
+                return current
+            if saved == "schedule":
+                raise ValueError(
+                    "the state was saved under a schedule: pass that schedule as lr before loading"
+                )
+            return saved if saved is None else _checked_rate(saved)
+
+        if rule != self.rule.name:
+            raise ValueError(f"the state was saved by {rule}, and this is {self.rule.name}")
+        if len(groups) != len(self.groups):
+            raise ValueError(f"the saved state has {len(groups)} groups, not {len(self.groups)}")
+        steps, lr = whole("steps", steps, 0), _checked_rate(restored(self._lr, lr))
+        loaded = []
+        for group, entry in zip(self.groups, groups, strict=True):
+            settings = self.rule.resolve(entry["settings"])
+            state = State(group.params, self.rule.slots_for(settings))
+            state.restore(entry, group)
+            loaded.append((group, restored(group.lr, entry["lr"]), settings, state))
+        self.steps, self._lr = steps, lr
+        for group, group_lr, settings, state in loaded:
+            group.lr, group.state = group_lr, state
+            group.adopt(self.rule, settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Addresses mean nothing in a copy, so it is built anew.
+        specs = [{"params": group.structure, "lr": group.lr} for group in self.groups]
+        return {
+            "rule": self.rule,
+            "lr": self._lr,
+            "grouped": self._grouped,
+            "specs": specs,
+            "saved": self.state_dict(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.rule, self._lr, self._grouped = state["rule"], state["lr"], state["grouped"]
+        self.groups = [
+            Group(self.rule, spec, number if self._grouped else None)
+            for number, spec in enumerate(state["specs"])
+        ]
+        self.load_state_dict(state["saved"])

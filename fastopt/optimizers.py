@@ -1,0 +1,108 @@
+"""The named optimizers. Argument names and defaults are those of `torch.optim`."""
+
+from typing import Any
+
+from fastopt import rules
+from fastopt.optimizer import Optimizer
+from fastopt.schedules import Schedule
+
+
+class SGD(Optimizer):
+    """v = μ·v + (1−dampening)·g;  p −= lr·v. The first v is g, as in torch.
+
+    Nesterov's form steps by g + μ·v. Without momentum there is no state.
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        **common: Any,
+    ) -> None:
+        own = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
+        super().__init__(rules.sgd, params, lr, weight_decay=weight_decay, **own, **common)
+
+
+class Momentum(Optimizer):
+    """v = β·v + (1−β)·g;  p −= lr·v, from v = 0, where β is `momentum`.
+
+    `SGD(momentum=β, dampening=β)` differs in its first step, which takes v = g.
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-3,
+        momentum: float = 0.9,
+        weight_decay: float = 0,
+        **common: Any,
+    ) -> None:
+        super().__init__(
+            rules.momentum, params, lr, momentum=momentum, weight_decay=weight_decay, **common
+        )
+
+
+class RMSprop(Optimizer):
+    """s = α·s + (1−α)·g²;  p −= lr·g/(√s + ε).
+
+    `centered` subtracts the squared average gradient from s. Optax and Keras put ε inside the root.
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        **common: Any,
+    ) -> None:
+        own = {"alpha": alpha, "eps": eps, "momentum": momentum, "centered": centered}
+        super().__init__(rules.rmsprop, params, lr, weight_decay=weight_decay, **own, **common)
+
+
+class Adam(Optimizer):
+    """p −= lr·m̂/(√v̂ + ε), where m̂ and v̂ are bias-corrected averages of g and g².
+
+    >>> import numpy as np, fastopt as fo
+    >>> p = np.array([1.0, 1.0])
+    >>> fo.Adam(p, lr=0.1).step(np.array([200.0, -0.5]))
+    >>> p.round(6)
+    array([0.9, 1.1])
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        **common: Any,
+    ) -> None:
+        own = {"betas": betas, "eps": eps, "amsgrad": amsgrad}
+        super().__init__(rules.adam, params, lr, weight_decay=weight_decay, **own, **common)
+
+
+class AdamW(Adam):
+    """Adam whose decay shrinks the weights, p −= lr·weight_decay·p, and stays out of m and v."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        **common: Any,
+    ) -> None:
+        own = {"betas": betas, "eps": eps, "amsgrad": amsgrad, "weight_decay": weight_decay}
+        Optimizer.__init__(self, rules.adamw, params, lr, **own, **common)

@@ -1,0 +1,49 @@
+"""Ranges of numeric arguments, and the errors that state them."""
+
+import math
+import operator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+
+@dataclass(frozen=True)
+class Range:
+    """Numbers from `low` up to `high`; `closed` admits `high` itself."""
+
+    low: float
+    high: float = math.inf
+    closed: bool = False
+
+    def check(self, name: str, value: Any) -> float:
+        try:
+            if isinstance(value, str | bytes):
+                raise TypeError
+            number = float(value)
+        except (TypeError, ValueError):
+            raise TypeError(f"{name} must be a number, got {value!r}") from None
+        if not (self.low <= number < self.high or (self.closed and number == self.high)):
+            bounds = f"[{self.low:g}, {self.high:g}{']' if self.closed else ')'}"
+            raise ValueError(f"{name} must be in {bounds}, got {value}")
+        return number
+
+
+NON_NEGATIVE = Range(0)
+BELOW_ONE = Range(0, 1)
+UP_TO_ONE = Range(0, 1, closed=True)
+
+NonNegative = Annotated[float, NON_NEGATIVE]
+BelowOne = Annotated[float, BELOW_ONE]
+UpToOne = Annotated[float, UP_TO_ONE]
+
+
+def whole(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
+    """`value` as an integer from `low` to `high`."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if number < low:
+        raise ValueError(f"{name} must be at least {low}, got {number}")
+    if number > high:
+        raise ValueError(f"{name} must be at most {high}, got {number}")
+    return number

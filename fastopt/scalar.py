@@ -1,0 +1,19 @@
+"""The decorator for mathematics that runs as plain Python and inside every kernel."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+_registered: set[Callable[..., object]] = set()
+
+
+def scalar(function: Function) -> Function:
+    """Let Numba code, on the CPU or on CUDA, call `function`. It stays a plain function."""
+    if function not in _registered:
+        # Floating-point flags are inherited from the kernel that calls it.
+        register_jitable(error_model="numpy", forceinline=True)(function)
+        _registered.add(function)
+    return function

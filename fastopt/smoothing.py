@@ -1,0 +1,76 @@
+"""`ewma`: the exponentially weighted average of a series."""
+
+import ctypes
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike
+
+from fastopt.averaging import blend
+from fastopt.kernels.compiler import compile_kernel
+from fastopt.kernels.memory import pointer, read_tuple
+from fastopt.ranges import BELOW_ONE
+
+_CALL_LIKE = (0,) * 7
+
+
+@cache
+def _kernel(dtype: Any) -> Any:
+    def smooth(words: Any) -> None:
+        source, target, scratch, outer, length, inner, corrected = read_tuple(words, _CALL_LIKE)
+        x, out = pointer(source, dtype), pointer(target, dtype)
+        beta, averages = pointer(scratch, np.float64)[0], pointer(scratch + 8, np.float64)
+        weight = 1.0 - beta
+        for series in range(outer):
+            # The average of a series of ones is 1 − βᵗ, the correction itself.
+            total, average = 0.0 if corrected else 1.0, 0.0
+            start = series * length * inner
+            if inner == 1:  # keeps the average in a register
+                for t in range(start, start + length):
+                    total = blend(total, 1.0, beta, weight)
+                    average = blend(average, x[t], beta, weight)
+                    out[t] = average / total
+                continue
+            for i in range(inner):
+                averages[i] = 0.0
+            for t in range(start, start + length * inner, inner):
+                total = blend(total, 1.0, beta, weight)
+                for i in range(inner):
+                    averages[i] = blend(averages[i], x[t + i], beta, weight)
+                    out[t + i] = averages[i] / total
+
+    address = compile_kernel(smooth, f"ewma_{dtype.__name__}")
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+
+
+def ewma(
+    series: ArrayLike, beta: float = 0.9, bias_correction: bool = True, axis: int = 0
+) -> np.ndarray:
+    """Vₜ = β·Vₜ₋₁ + (1−β)·θₜ from V₀ = 0, which spans about 1/(1−β) samples.
+
+    With `bias_correction` the result is Vₜ/(1−βᵗ); the recurrence keeps the uncorrected value.
+    Sums are float64. The result is float32 for float32 input, and float64 for any other.
+
+    >>> ewma([40, 39], beta=0.98).round(4)
+    array([40.    , 39.4949])
+    """
+    beta = BELOW_ONE.check("beta", beta)
+    values = np.asarray(series)
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"series must hold real numbers, got dtype {values.dtype}")
+    axis = normalize_axis_index(axis, values.ndim)
+    if values.flags.f_contiguous and not values.flags.c_contiguous:
+        return ewma(values.T, beta, bias_correction, values.ndim - 1 - axis).T
+    dtype = np.float32 if values.dtype.type is np.float32 else np.float64
+    values = np.require(values, dtype, ("C", "A"))
+    out = np.empty_like(values)
+    if out.size:
+        outer, inner = math.prod(out.shape[:axis]), math.prod(out.shape[axis + 1 :])
+        scratch = np.full(1 + inner, beta)
+        addresses = [array.ctypes.data for array in (values, out, scratch)]
+        shape = outer, out.shape[axis], inner
+        _kernel(dtype)((ctypes.c_int64 * 7)(*addresses, *shape, bool(bias_correction)))
+    return out

@@ -1,0 +1,23 @@
+import numpy as np
+
+from fastopt.data._gather import Source
+from fastopt.data._order import Order
+from fastopt.train.workspace import Workspace
+
+MAX_TILE_ROWS: int
+
+class Engine:
+    piece_rows: int
+    workspace: Workspace
+    def __init__(self, workspace: Workspace) -> None: ...
+    def bind(
+        self,
+        sources: tuple[Source, ...],
+        order: Order,
+        center: np.ndarray | None,
+        inverse_scale: np.ndarray | None,
+        class_weights: np.ndarray | None,
+    ) -> None: ...
+    def release(self) -> None: ...
+    def gradient(self, position: int, count: int, scale: float) -> tuple[float, bool]: ...
+    def forward(self, position: int, out: np.ndarray, probabilities: bool) -> float: ...

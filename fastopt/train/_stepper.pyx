@@ -1,0 +1,80 @@
+"""The loop over batches: gradient, update, next batch, with no Python in between."""
+
+from libc.math cimport isfinite
+from libc.stdint cimport int64_t
+
+from fastopt.kernels._pool cimport seconds_now
+from fastopt.kernels._table cimport Table
+from fastopt.kernels._update cimport run_update
+from fastopt.train._engine cimport Engine
+
+cdef double SECONDS_PER_CALL = 0.04
+
+
+cdef class Stepper:
+    """One epoch. `table` must update from the gradient in the engine's workspace."""
+
+    cdef Engine engine
+    cdef Table table
+    cdef int64_t rows, batch_size, rows_in
+    cdef double unit_weight, batch_sum
+    cdef readonly int64_t batch
+    cdef readonly double refused_loss
+    cdef readonly bint refused
+    cdef public double loss_sum, ceiling
+
+    def __cinit__(self, Engine engine not None, Table table not None, int64_t rows,
+                  int64_t batch_size, int64_t batch, double unit_weight):
+        """A batch's mean loss is its summed loss / (rows × unit_weight)."""
+        table.check()
+        self.engine, self.table, self.unit_weight = engine, table, unit_weight
+        self.rows, self.batch_size, self.batch = rows, min(batch_size, rows), batch
+
+    @property
+    def rows_done(self):
+        return min(self.batch * self.batch_size + self.rows_in, self.rows)
+
+    def advance(self, const double[:, ::1] rates, double[::1] losses):
+        """Take a step for each row of `rates` (a column for each group), or stop when time is up.
+
+        Returns the number of steps. A batch whose loss passes `ceiling`, or whose loss or
+        gradient is not finite, is not applied: `refused` is then set.
+        """
+        cdef int64_t at, start, size, count, steps = 0, effort = 0
+        cdef int64_t piece = self.engine.piece_rows
+        cdef double deadline = seconds_now() + SECONDS_PER_CALL, loss
+        self.refused = False
+        with nogil:
+            while steps < rates.shape[0] and self.batch * self.batch_size < self.rows:
+                start = self.batch * self.batch_size
+                size = min(self.batch_size, self.rows - start)
+                count = min(piece, size - self.rows_in)
+                if self.rows_in == 0:
+                    self.batch_sum = 0
+                self.batch_sum += self.engine.add_piece(
+                    start + self.rows_in, count, 1 / (size * self.unit_weight),
+                    self.rows_in == 0, self.rows_in + count == size,
+                )
+                self.rows_in += count
+                if self.rows_in == size or not isfinite(self.batch_sum):
+                    self.rows_in, loss = 0, self.batch_sum / (size * self.unit_weight)
+                    if not (isfinite(loss) and loss <= self.ceiling and self.engine.job.finite):
+                        self.refused, self.refused_loss = True, loss
+                        break
+                    for at in range(self.table.work.count):
+                        (<double*>self.table.work.rows[at].settings)[0] = rates[steps, self.table.work.rows[at].group]
+                    run_update(&self.table.work)
+                    losses[steps] = loss
+                    self.loss_sum += loss * size
+                    self.batch += 1
+                    steps += 1
+                effort += (count + 8) * self.engine.job.values
+                if effort > 100000:  # the tiniest steps cost little more than reading the clock
+                    effort = 0
+                    if seconds_now() > deadline:
+                        break
+        return steps
+
+    @property
+    def gradient_finite(self):
+        return self.engine.job.finite

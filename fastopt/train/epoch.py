@@ -1,0 +1,88 @@
+"""One epoch of training, in compiled calls of a few hundredths of a second."""
+
+import math
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastopt.data._order import Order
+from fastopt.optimizer import Optimizer
+from fastopt.train._stepper import Stepper
+from fastopt.train.errors import DivergenceError, find_bad_row
+from fastopt.train.model import MLP
+from fastopt.train.run import Run
+from fastopt.train.weights import Weighting
+
+BLOW_UP = 1e6  # a loss this many times that of the initial weights has diverged
+_MOST_STEPS = 8192
+
+
+def positions_in(model: MLP, optimizer: Optimizer) -> list[list[int]]:
+    """For each group, where its parameters stand in `model.params`. Others stay frozen."""
+    index = {id(param): at for at, param in enumerate(model.params)}
+    if not all(id(param) in index for param in optimizer.params):
+        raise ValueError("the optimizer must be made from this model's params, or some of them")
+    return [[index[id(param)] for param in group.params] for group in optimizer.groups]
+
+
+def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
+    """Yields the rows done so far, each time with the whole run in a state that can be saved."""
+    model, optimizer, loader, progress = run.model, run.optimizer, run.loader, run.progress
+    cursor, order = loader.begin_epoch()
+    with model.engine(loader.dataset, order, weighting) as engine:
+        grads = engine.workspace.grads
+        table = optimizer.table([[grads[at] for at in g] for g in positions_in(model, optimizer)])
+        unit = model.unit_weight(weighting)
+        stepper = Stepper(engine, table, loader.rows, loader.batch_size, cursor.batch, unit)
+        stepper.loss_sum, stepper.ceiling = progress.loss_sum, progress.ceiling or math.inf
+        count = 256 if progress.ceiling else 1
+        while cursor.batch < len(loader):
+            began = time.perf_counter()
+            rates = optimizer.rates(min(count, len(loader) - cursor.batch))
+            losses = np.empty(len(rates))
+            loader.dataset.check_files()
+            steps = stepper.advance(rates, losses)
+            # Ask a schedule for little more than the next call will use.
+            count = min(4 * steps + 16, _MOST_STEPS)
+            optimizer.steps += steps
+            cursor.batch = stepper.batch
+            run.history.add_steps(losses[:steps])
+            if progress.lr is None:
+                progress.lr = float(rates[0, 0])
+            if steps and not progress.ceiling:
+                progress.ceiling = BLOW_UP * max(float(losses[0]), 1.0)
+            if stepper.refused:
+                progress.ceiling = _examine(run, order, stepper, weighting, rates[steps].max())
+            stepper.ceiling, progress.loss_sum = progress.ceiling or math.inf, stepper.loss_sum
+            progress.seconds += time.perf_counter() - began
+            progress.trained = cursor.batch == len(loader)
+            yield stepper.rows_done
+
+
+def diverged(step: int, symptom: str, lr: float) -> DivergenceError:
+    return DivergenceError(
+        f"training diverged at step {step}: {symptom}. Lower the learning rate (now {lr:g}), "
+        "or standardize the features and scale the targets",
+        step,
+    )
+
+
+def _examine(run: Run, order: Order, stepper: Stepper, weighting: Weighting, lr: float) -> float:
+    """Raise for a refused batch, or return a higher ceiling if its rows are only outliers."""
+    model, loader, loss = run.model, run.loader, stepper.refused_loss
+    start = stepper.batch * loader.batch_size
+    positions = range(start, min(start + loader.batch_size, loader.rows))
+    find_bad_row(loader.dataset, order, positions, model.loss, model.sizes[-1], model.dtype)
+    symptom = f"the loss is {loss:.3g}"
+    if math.isfinite(loss) and not stepper.gradient_finite:
+        symptom = "the gradient is not finite"
+    elif math.isfinite(loss):
+        initial = MLP.__new__(MLP)
+        initial.__setstate__(run.progress.initial)
+        with initial.engine(loader.dataset, order, weighting) as engine:
+            loss_sum, _ = engine.gradient(start, len(positions), 0.0)
+        ceiling = BLOW_UP * loss_sum / (len(positions) * model.unit_weight(weighting))
+        if loss <= ceiling:
+            return ceiling
+    raise diverged(run.optimizer.steps + 1, symptom, lr)

@@ -1,0 +1,174 @@
+"""`fit`: epochs, validation, early stopping and checkpoints."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from fastopt.data.dataset import Dataset
+from fastopt.data.loader import Loader
+from fastopt.optimizer import Optimizer
+from fastopt.ranges import NON_NEGATIVE, whole
+from fastopt.train.epoch import diverged, positions_in, train_epoch
+from fastopt.train.errors import DataError, DivergenceError
+from fastopt.train.history import History
+from fastopt.train.interrupts import deferred_interrupt
+from fastopt.train.model import MLP
+from fastopt.train.run import Checkpoint, Run
+from fastopt.train.weights import Weighting, weigh
+
+
+def fit(
+    model: MLP,
+    optimizer: Optimizer,
+    loader: Loader,
+    epochs: int = 1,
+    *,
+    validation: Dataset | None = None,
+    progress: bool | None = None,
+    standardize: bool = False,
+    class_weight: Any = None,
+    patience: int | None = None,
+    callback: Callable[[History], Any] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = 30.0,
+) -> History:
+    """Train for `epochs` more epochs on a loader of (X, y) or (X, y, sample weights).
+
+    progress: show a bar; by default only on a terminal.
+    standardize: scale features by their training mean and spread, unless the model already does.
+    class_weight: "balanced", a weight for each class, or a dict of them.
+    patience: stop after this many epochs with no lower validation loss; keep the best weights.
+    callback: called with the history after each epoch; returning True stops training.
+    checkpoint: a file from which the same call, repeated, finishes an interrupted one. It is
+        written every `checkpoint_seconds`, on Ctrl-C and at the end.
+
+    A DataError or DivergenceError puts the model, optimizer and loader back to where they stood
+    at the start of the epoch.
+    """
+    _check_arguments(model, optimizer, loader, validation, patience)
+    epochs = whole("epochs", epochs, 0)
+    weighting = weigh(loader.dataset, model.loss, model.sizes[-1], class_weight)
+    run = Run(model, optimizer, loader)
+    trainer = _Trainer(run, weighting, validation, patience, callback)
+    if checkpoint is not None:
+        trainer.interval = NON_NEGATIVE.check("checkpoint_seconds", checkpoint_seconds)
+        table = None if weighting.classes is None else weighting.classes.tolist()
+        options = {"class_weight": table, "standardize": bool(standardize), "patience": patience}
+        options["number of validation rows"] = validation and len(validation)
+        trainer.checkpoint = Checkpoint(checkpoint, run, options)
+        trainer.checkpoint.resume()
+    hidden = None if progress is None else not progress
+    done = len(run.history.loss) * loader.rows
+    with tqdm(
+        total=epochs * loader.rows, initial=done, unit=" rows", unit_scale=True, disable=hidden
+    ) as bar:
+        trainer.train(epochs, standardize, bar)
+    return run.history
+
+
+def _check_arguments(model: Any, optimizer: Any, loader: Any, validation: Any, patience: Any) -> None:
+    for value, kind in ((model, MLP), (optimizer, Optimizer), (loader, Loader)):
+        if not isinstance(value, kind):
+            raise TypeError(f"expected a fastopt.{kind.__name__}, got {type(value).__name__}")
+    positions_in(model, optimizer)
+    model.dataset(loader.dataset)
+    if not len(loader):
+        raise ValueError(f"drop_last leaves no batch of {loader.batch_size} rows to train on")
+    if validation is not None:
+        model.dataset(validation)
+    if patience is not None:
+        whole("patience", patience, 1)
+        if validation is None:
+            raise ValueError("patience needs validation data")
+
+
+class _Trainer:
+    def __init__(
+        self,
+        run: Run,
+        weighting: Weighting,
+        validation: Dataset | None,
+        patience: int | None,
+        callback: Callable[[History], Any] | None,
+    ) -> None:
+        self.run, self.weighting, self.patience, self.callback = run, weighting, patience, callback
+        self.validation = validation
+        if validation is not None:
+            loss, outputs = run.model.loss, run.model.sizes[-1]
+            self.validation_weighting = weigh(validation, loss, outputs, weighting.classes)
+        self.checkpoint: Checkpoint | None = None
+        self.interval, self.saved_at = 0.0, -np.inf
+
+    def train(self, epochs: int, standardize: bool, bar: Any) -> None:
+        run = self.run
+        while len(run.history.loss) < epochs and not run.history.stopped_early:
+            snapshot = run.snapshot()
+            try:
+                if standardize and run.model.scaling is None:
+                    run.model.standardize(run.loader.dataset)
+                run.progress.initial = run.progress.initial or run.weights()
+                self._save_if_due()  # first of all, so that a bad path fails before any training
+                if not run.progress.trained:
+                    self._train_epoch(bar)
+                self._end_epoch(bar)
+            except (DataError, DivergenceError):
+                run.roll_back(snapshot)
+                raise
+        if run.progress.best:
+            run.progress.last = run.weights()
+            run.model.restore(run.progress.best)
+        if self.checkpoint:
+            self.checkpoint.save(finished=True)
+
+    def _save_if_due(self, force: bool = False) -> None:
+        if self.checkpoint and (force or time.monotonic() - self.saved_at >= self.interval):
+            self.checkpoint.save()
+            self.saved_at = time.monotonic()
+
+    def _train_epoch(self, bar: Any) -> None:
+        before = len(self.run.history.loss) * self.run.loader.rows
+        calls: Any = train_epoch(self.run, self.weighting)
+        with deferred_interrupt() as pressed, closing(calls):
+            for rows in calls:
+                bar.update(before + rows - bar.n)
+                interrupted = bool(pressed)
+                self._save_if_due(force=interrupted)
+                if interrupted:
+                    break
+
+    def _validate(self) -> dict[str, float]:
+        run = self.run
+        try:
+            if not all(np.isfinite(param).all() for param in run.model.params):
+                raise FloatingPointError("the weights are not finite")
+            if self.validation is None:
+                return {}
+            return run.model.measure(self.validation, self.validation_weighting)
+        except FloatingPointError as error:
+            raise diverged(run.optimizer.steps, str(error), run.optimizer.lr) from None
+        except DataError as error:
+            raise DataError(f"in the validation data, {error}") from None
+
+    def _end_epoch(self, bar: Any) -> None:
+        history, progress = self.run.history, self.run.progress
+        metrics = self._validate()
+        history.loss.append(progress.loss_sum / self.run.loader.rows)
+        history.lr.append(progress.lr or 0.0)
+        history.seconds.append(progress.seconds)
+        for name, value in metrics.items():
+            history.validation.setdefault(name, []).append(value)
+        progress.loss_sum, progress.seconds, progress.lr, progress.trained = 0.0, 0.0, None, False
+        if not bar.disable:
+            shown = {"loss": history.loss[-1]} | {f"val_{k}": v for k, v in metrics.items()}
+            bar.set_postfix({name: f"{value:.4f}" for name, value in shown.items()}, refresh=False)
+        if self.patience is not None:
+            stale = len(history.loss) - 1 - (history.best_epoch or 0)
+            progress.best = progress.best if stale else self.run.weights()
+            history.stopped_early = stale >= self.patience
+        if self.callback and self.callback(history):
+            history.stopped_early = True
