@@ -122,4 +122,6 @@ adam = Rule(
     adam_apply,
     (Slot("m"), Slot("v", nonnegative=True), Slot("v_max", nonnegative=True, needed_for="amsgrad")),
 )
-adamw = replace(adam, name="adamw", overrides={"weight_decay": 1e-2, "decoupled_weight_decay": True})
+adamw = replace(
+    adam, name="adamw", overrides={"weight_decay": 1e-2, "decoupled_weight_decay": True}
+)

@@ -13,7 +13,6 @@ _registered: set[Callable[..., object]] = set()
 def scalar(function: Function) -> Function:
     """Let Numba code, on the CPU or on CUDA, call `function`. It stays a plain function."""
     if function not in _registered:
-        # Floating-point flags are inherited from the kernel that calls it.
         register_jitable(error_model="numpy", forceinline=True)(function)
         _registered.add(function)
     return function

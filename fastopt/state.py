@@ -14,7 +14,7 @@ from fastopt.kernels.variant import DTYPES
 def _packed_like(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, ...]:
     """Gapless strides with the axes in the same order, so that both are walked as one run."""
     packed = [0] * len(shape)
-    for axis in sorted(reversed(range(len(shape))), key=lambda axis: abs(strides[axis])):
+    for axis in sorted(range(len(shape)), key=lambda axis: (abs(strides[axis]), -axis)):
         packed[axis] = itemsize
         itemsize *= max(shape[axis], 1)
     return tuple(packed)

@@ -68,7 +68,9 @@ class Structure:
             if len(tree) != len(keys) or not all(map(tree.__contains__, keys)):
                 missing = [key for key in keys if key not in tree]
                 unknown = [key for key in tree if key not in keys]
-                raise ValueError(f"{what} lack the keys {missing} and have the extra keys {unknown}")
+                raise ValueError(
+                    f"{what} lack the keys {missing} and have the extra keys {unknown}"
+                )
             values = [tree[key] for key in keys]
         if self._children is None:
             return values

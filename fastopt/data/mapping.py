@@ -3,7 +3,7 @@
 import mmap
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Mapping:
     """The file behind an array."""
 
     def __init__(self, array: np.ndarray, whole: np.memmap) -> None:
-        self._map: Any = whole.base
+        self._map = cast(mmap.mmap, whole.base)
         self._path = whole.filename
         self._size = whole.offset + whole.nbytes
         self.view: FileView | None = None

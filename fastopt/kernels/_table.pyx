@@ -8,7 +8,7 @@ from fastopt.kernels.overlap import first_overlap
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
-from libc.stdlib cimport llabs, qsort
+from libc.stdlib cimport llabs
 from libc.string cimport memcmp, memcpy
 
 from fastopt.kernels._update cimport BLOCK
@@ -43,8 +43,36 @@ cdef str place(int device):
     return "the CPU" if device == HOST else f"cuda:{device}"
 
 
-cdef int by_address(const void* a, const void* b) noexcept nogil:
-    return ((<Span*>a).low > (<Span*>b).low) - ((<Span*>a).low < (<Span*>b).low)
+cdef Span* sort_spans(Span* spans, Span* spare, Py_ssize_t count) noexcept:
+    """By address; returns the buffer that holds the result.
+
+    Arrays tend to be allocated in order, so merging the runs that are there beats qsort widely.
+    """
+    cdef Py_ssize_t start, middle, stop, left, right, at, merges = 2
+    while merges > 1:
+        start = merges = 0
+        while start < count:
+            middle = end_of_run(spans, start, count)
+            stop = end_of_run(spans, middle, count)
+            left, right = start, middle
+            for at in range(start, stop):
+                if right == stop or (left < middle and spans[left].low <= spans[right].low):
+                    spare[at] = spans[left]
+                    left += 1
+                else:
+                    spare[at] = spans[right]
+                    right += 1
+            start = stop
+            merges += 1
+        spans, spare = spare, spans
+    return spans
+
+
+cdef inline Py_ssize_t end_of_run(const Span* spans, Py_ssize_t at, Py_ssize_t count) noexcept:
+    at += 1
+    while at < count and spans[at - 1].low <= spans[at].low:
+        at += 1
+    return min(at, count)
 
 
 cdef int axes_by_stride(const View* view, int* axes) noexcept:
@@ -251,7 +279,9 @@ cdef class Table:
         cdef bint written
         if self.checked:
             return
-        qsort(self.spans, self.span_count, sizeof(Span), by_address)
+        self.spans = <Span*>resized(self.spans, 2 * self.span_count * sizeof(Span))
+        if sort_spans(self.spans, self.spans + self.span_count, self.span_count) != self.spans:
+            memcpy(self.spans, self.spans + self.span_count, self.span_count * sizeof(Span))
         while start < self.span_count:
             stop, high, written = start, self.spans[start].high, False
             while stop < self.span_count and self.spans[stop].low < high:

@@ -10,13 +10,12 @@ from typing import Any
 import numba
 from numba import types
 
-# Full fastmath would delete checks for NaN.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-_INTERNAL = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# No fastmath flag at all. With "contract" or "reassoc" the optimiser chooses how to round, and it
+# chooses differently in fresh and in cached code, so a resumed run would not repeat its bits.
+# Where fused multiply-adds matter they are written out: see tiles.py.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
-compiled = numba.njit(**_INTERNAL)
-# For sums only: lets the vectoriser keep one partial sum in each lane.
-compiled_sum = numba.njit(**_INTERNAL | {"fastmath": {"contract", "reassoc"}})
+compiled = numba.njit(**OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 _loaded: list[Any] = []  # an address is good only while its function object lives
 

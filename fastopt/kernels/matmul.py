@@ -6,6 +6,7 @@ import numpy as np
 
 from fastopt.kernels.compiler import compiled
 from fastopt.kernels.tiles import (
+    KEEP,
     PANEL_VECTORS,
     VECTOR_BYTES,
     Product,
@@ -16,6 +17,7 @@ from fastopt.kernels.tiles import (
 from fastopt.scalar import scalar
 
 PANEL_BYTES = PANEL_VECTORS * VECTOR_BYTES
+DEPTH = 384  # of one pass, so that its part of A stays in the second-level cache
 
 
 @scalar
@@ -30,7 +32,24 @@ def vectors_in(dtype: Any, count: int) -> int:
 
 @compiled
 def multiply(dtype: Any, p: Product, scratch: int) -> None:
-    """Any `Product`. `scratch` has room for `depth` × PANEL_BYTES."""
+    """A `Product`, with a `scratch` of DEPTH × PANEL_BYTES. GATE works only up to DEPTH."""
+    passes = (p.depth + DEPTH - 1) // DEPTH
+    done = 0
+    for left in range(passes, 0, -1):
+        depth = (p.depth - done) // left if left > 1 else p.depth - done
+        a, b = (p.a + done * p.a_step, p.a_row, p.a_step), (p.b + done * p.b_step, p.b_step)
+        start = (p.c, p.c_row) if done else (p.start, p.start_row)
+        shape, c, finish = (
+            (p.rows, p.vectors, depth),
+            (p.c, p.c_row),
+            KEEP if left > 1 else p.finish,
+        )
+        _multiply_panels(dtype, Product(*(shape + a + b + c + start + (finish,))), scratch)
+        done += depth
+
+
+@compiled
+def _multiply_panels(dtype: Any, p: Product, scratch: int) -> None:
     panels = (p.vectors + PANEL_VECTORS - 1) // PANEL_VECTORS
     # Rows of B that lie far apart or off a cache line are slow to read again for each tile.
     pack = p.rows >= 24 and (p.b_step > 2 * PANEL_BYTES or (p.b | p.b_step) % VECTOR_BYTES != 0)

@@ -87,9 +87,6 @@ class _Vectors:
         one = self.builder.insert_element(ir.VectorType(value.type, 1)(None), value, _LANE(0))
         return self.shuffle(one, one, [0] * self.lanes)
 
-    def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
-        return self.builder.fadd(self.builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
-
     def variable(self, value: Any) -> Any:
         slot = cgutils.alloca_once(self.builder, value.type)
         self.builder.store(value, slot)
@@ -99,6 +96,21 @@ class _Vectors:
     def loop(self, count: Any) -> Iterator[Any]:
         with cgutils.for_range(self.builder, count) as loop:
             yield loop.index
+
+
+def _emit_multiply_add(builder: Any, *operands: Any) -> Any:
+    kind = operands[0].type
+    vector = isinstance(kind, ir.VectorType)
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}" if vector else kind.intrinsic_name
+    signature = ir.FunctionType(kind, [kind] * 3)
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.{suffix}")
+    return builder.call(function, operands)
+
+
+@intrinsic
+def multiply_add(context: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, in one instruction where the processor has one."""
+    return a(a, a, a), lambda context, builder, _, args: _emit_multiply_add(builder, *args)
 
 
 def _emit_tile(v: _Vectors, p: Product, top: Any, height: int, width: int) -> None:
@@ -115,7 +127,9 @@ def _emit_tile(v: _Vectors, p: Product, top: Any, height: int, width: int) -> No
         for i in range(height):
             a = v.splat(v.load(cell(v.at(p.a, k, p.a_step), p.a_row, i, 0), v.element))
             for j, b in enumerate(b_row):
-                builder.store(v.multiply_add(a, b, builder.load(sums[i, j])), sums[i, j])
+                builder.store(
+                    _emit_multiply_add(builder, a, b, builder.load(sums[i, j])), sums[i, j]
+                )
     for finish in (KEEP, RECTIFY, GATE):
         with builder.if_then(builder.icmp_signed("==", p.finish, _WORD(finish))):
             for i, j in cells:
@@ -158,7 +172,7 @@ def dot(context: Any, dtype: Any, a: Any, b: Any, length: Any) -> Any:
 
         def added(index: Any) -> Any:
             factors = [v.load(v.at(address, index, VECTOR_BYTES)) for address in (a, b)]
-            return v.multiply_add(factors[0], factors[1], builder.load(total))
+            return _emit_multiply_add(builder, *factors, builder.load(total))
 
         with v.loop(whole) as index:
             builder.store(added(index), total)
@@ -178,7 +192,7 @@ def dot(context: Any, dtype: Any, a: Any, b: Any, length: Any) -> Any:
 
 @intrinsic
 def transpose_square(context: Any, dtype: Any, operands: Any) -> Any:
-    """(source, its stride, its last row, target, its stride): one vector across and as many down."""
+    """(source, its stride, its last row, target, its stride): lanes × lanes values."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         v = _Vectors(context, builder, dtype)

@@ -4,7 +4,7 @@ from fastopt.data._gather import Source
 from fastopt.data._order import Order
 from fastopt.train.workspace import Workspace
 
-MAX_TILE_ROWS: int
+TILE_ROWS: int
 
 class Engine:
     piece_rows: int

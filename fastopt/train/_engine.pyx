@@ -16,7 +16,7 @@ cdef enum:
     TILE_LIMIT = 384
     VALUES_PER_THREAD = 12288
 
-MAX_TILE_ROWS = TILE_LIMIT
+TILE_ROWS = TILE_LIMIT
 
 ctypedef fused Real:
     float

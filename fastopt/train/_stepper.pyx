@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """The loop over batches: gradient, update, next batch, with no Python in between."""
 
 from libc.math cimport isfinite
@@ -43,6 +44,8 @@ cdef class Stepper:
         cdef int64_t at, start, size, count, steps = 0, effort = 0
         cdef int64_t piece = self.engine.piece_rows
         cdef double deadline = seconds_now() + SECONDS_PER_CALL, loss
+        if rates.shape[1] != len(self.table.groups) or len(losses) < len(rates):
+            raise ValueError("rates need a column for each group, and losses an entry for each row")
         self.refused = False
         with nogil:
             while steps < rates.shape[0] and self.batch * self.batch_size < self.rows:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastopt.kernels.matmul import size_of
+from fastopt.kernels.tiles import multiply_add
 from fastopt.scalar import scalar
 
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, 0, -1))  # of (eˣ − 1)/x
@@ -18,7 +19,7 @@ _LN2_LOW = -2.1219444005469057e-4
 def _horner(dtype: Any, series: tuple[float, ...], float32_terms: int, x: float) -> float:
     total = dtype(0)
     for at in range(len(series) - float32_terms if size_of(dtype) == 4 else 0, len(series)):
-        total = total * x + dtype(series[at])
+        total = multiply_add(total, x, dtype(series[at]))
     return total
 
 

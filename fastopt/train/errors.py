@@ -20,7 +20,9 @@ class DivergenceError(FloatingPointError):
         self.step = step
 
 
-def refuse_first(bad: np.ndarray, values: np.ndarray, rows: np.ndarray, what: str, why: str) -> None:
+def refuse_first(
+    bad: np.ndarray, values: np.ndarray, rows: np.ndarray, what: str, why: str
+) -> None:
     """Raise for the first True in `bad`. `rows` numbers them as the underlying arrays do."""
     if bad.any():
         at, column = np.argwhere(bad.reshape(len(bad), -1))[0]

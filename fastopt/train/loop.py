@@ -71,7 +71,9 @@ def fit(
     return run.history
 
 
-def _check_arguments(model: Any, optimizer: Any, loader: Any, validation: Any, patience: Any) -> None:
+def _check_arguments(
+    model: Any, optimizer: Any, loader: Any, validation: Any, patience: Any
+) -> None:
     for value, kind in ((model, MLP), (optimizer, Optimizer), (loader, Loader)):
         if not isinstance(value, kind):
             raise TypeError(f"expected a fastopt.{kind.__name__}, got {type(value).__name__}")
@@ -151,6 +153,9 @@ class _Trainer:
             return run.model.measure(self.validation, self.validation_weighting)
         except FloatingPointError as error:
             raise diverged(run.optimizer.steps, str(error), run.optimizer.lr) from None
+        except KeyboardInterrupt:
+            self._save_if_due(force=True)
+            raise
         except DataError as error:
             raise DataError(f"in the validation data, {error}") from None
 

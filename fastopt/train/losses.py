@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.kernels.compiler import compiled, compiled_sum
+from fastopt.kernels.compiler import compiled
 from fastopt.kernels.matmul import size_of
 from fastopt.kernels.memory import pointer
 from fastopt.scalar import scalar
@@ -70,20 +70,15 @@ def _score_softmax(dtype: Any, plan: Plan, top: Layer, y: Any, slopes: Any) -> N
         y[i] = math.log(dtype(total)) - chosen[i]
 
 
-@compiled_sum
+@compiled
 def total_of(values: Any, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += values[i]
-    return total
-
-
-@compiled_sum
-def _weighted_sum(values: Any, weights: Any, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += np.float64(values[i]) * weights[i]
-    return total
+    """A float64 sum in a fixed order. Four partial sums hide the latency of an addition."""
+    a = b = c = d = 0.0
+    for i in range(0, count - 3, 4):
+        a, b, c, d = a + values[i], b + values[i + 1], c + values[i + 2], d + values[i + 3]
+    for i in range(count & ~3, count):
+        a += values[i]
+    return (a + b) + (c + d)
 
 
 @compiled
@@ -124,4 +119,6 @@ def score(dtype: Any, plan: Plan, top: Layer, scale: float) -> float:
             for j in range(top.outputs):
                 row[j] *= slopes[i]
             y[i] = total_of(pointer(plan.targets + i * top.z_row, dtype), top.outputs)
-    return _weighted_sum(y, weights, rows)
+    for i in range(rows):
+        y[i] *= weights[i]
+    return total_of(y, rows)

@@ -17,7 +17,7 @@ def area_under_curve(scores: np.ndarray, positive: np.ndarray, weights: np.ndarr
         rank = np.argsort(lows)
         lows, below = lows[rank], np.cumsum(np.concatenate(([0.0], weights[~positive][rank])))
         high_weights = weights[positive]
-    beaten = sum(below[np.searchsorted(lows, highs, side)] for side in ("left", "right"))  # type: ignore[call-overload]
+    beaten = sum(below[np.searchsorted(lows, highs, side)] for side in ("left", "right"))
     pairs = high_weights.sum() * below[-1]
     return float((beaten * high_weights).sum() / (2 * pairs)) if pairs else math.nan
 

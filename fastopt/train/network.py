@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.kernels.compiler import compile_kernel, compiled, compiled_sum
+from fastopt.kernels.compiler import compile_kernel, compiled
 from fastopt.kernels.devices import CACHE_LINE
-from fastopt.kernels.matmul import multiply, size_of, transpose, vectors_in
+from fastopt.kernels.matmul import DEPTH, multiply, size_of, transpose, vectors_in
 from fastopt.kernels.memory import address_of, pointer, read_tuple
 from fastopt.kernels.tiles import GATE, KEEP, RECTIFY, Product, dot
 from fastopt.scalar import scalar
@@ -36,12 +36,12 @@ def _layer(header: int, index: int) -> Layer:
     return Layer(*read_tuple(words, LAYER_LIKE))
 
 
-@compiled_sum
+@compiled
 def _nan_unless_finite(dtype: Any, values: Any, count: int) -> float:
-    total = dtype(0)
+    finite = True
     for i in range(count):
-        total += values[i] * dtype(0)
-    return total
+        finite &= abs(values[i]) < dtype(np.inf)
+    return 0.0 if finite else np.nan
 
 
 @compiled
@@ -96,20 +96,21 @@ def _pass_back(dtype: Any, plan: Plan, layer: Layer) -> None:
             transpose(dtype, layer.weights, layer.inputs, layer.outputs, weights, layer.x_row)
     shape = plan.rows, vectors_in(dtype, layer.inputs), layer.outputs
     operands = layer.z, layer.z_row, size, weights, layer.x_row
-    relu = plan.activation == RELU
-    into = layer.x if relu else plan.spare_tile, layer.x_row, plan.constants + CACHE_LINE, 0
-    finish = (GATE if relu else KEEP,)
-    product = Product(*(shape + operands + into + finish))
-    multiply(dtype, product, plan.panel_scratch)
-    if not relu:
-        x, incoming = pointer(layer.x, dtype), pointer(plan.spare_tile, dtype)
+    fused = plan.activation == RELU and layer.outputs <= DEPTH
+    target, zeros = layer.x if fused else plan.spare_tile, plan.constants + CACHE_LINE
+    into = target, layer.x_row, zeros, 0, GATE if fused else KEEP
+    multiply(dtype, Product(*(shape + operands + into)), plan.panel_scratch)
+    if not fused:
+        x, incoming = pointer(layer.x, dtype), pointer(target, dtype)
         for at in range(plan.rows * layer.x_row // size):
-            x[at] = incoming[at] * (dtype(1) - x[at] * x[at])
+            slope = dtype(x[at] > 0) if plan.activation == RELU else dtype(1) - x[at] * x[at]
+            x[at] = incoming[at] * slope
 
 
 @cache
-def network_kernel(dtype: Any) -> int:
+def network_kernel(precision: np.dtype) -> int:
     """The address of a kernel that takes a `Plan` and does the stages that it names."""
+    dtype = precision.type
 
     def run_stages(words: Any) -> None:
         plan, header = Plan(*read_tuple(words, PLAN_LIKE)), address_of(words, np.int64)

@@ -46,7 +46,9 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                 raise ValueError(f"its version, {metadata['version']}, needs a newer fastopt")
             return json.loads(
                 metadata["contents"],
-                object_hook=lambda item: file.get_tensor(item[_TENSOR]) if _TENSOR in item else item,
+                object_hook=lambda item: (
+                    file.get_tensor(item[_TENSOR]) if _TENSOR in item else item
+                ),
             )
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is not a readable fastopt model: {error}") from None

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastopt.kernels.devices import CACHE_LINE, aligned_zeros
-from fastopt.kernels.matmul import PANEL_BYTES
-from fastopt.train._engine import MAX_TILE_ROWS
+from fastopt.kernels.matmul import DEPTH, PANEL_BYTES
+from fastopt.train._engine import TILE_ROWS
 from fastopt.train.network import network_kernel
 from fastopt.train.plan import ACTIVATIONS, LAYER_LIKE, LOSSES, PLAN_LIKE, Layer, Plan
 
@@ -46,7 +46,7 @@ class Workspace:
         dtype = params[0].dtype
         self._params = params  # the plans hold their addresses
         self.threads, self.itemsize, self.softmax = threads, dtype.itemsize, loss == "softmax"
-        self.kernel = network_kernel(dtype.type)
+        self.kernel = network_kernel(dtype)
         self.gradient, self.grads = allocate_like([param.shape for param in params], dtype)
         self.totals = np.zeros(len(self.gradient))
         self._choose_sizes(sum(param.size for param in params))
@@ -62,9 +62,10 @@ class Workspace:
         self.strips = np.array(self._strips(), np.int64)
 
     def _choose_sizes(self, values: int) -> None:
-        self.tile_rows = MAX_TILE_ROWS if values < 1000 else 96 if values < 30_000 else 192
+        # Even one tile of a very large model must take only a moment, or Ctrl-C would wait.
+        self.tile_rows = min(max(10**9 // values // 24, 1) * 24, TILE_ROWS)
         # A second thread must earn the cost of moving weights and gradients between cores.
-        self.shard_rows = max(16, 100_000 // (values + 500))
+        self.shard_rows = max(16, 50_000 // (values + 500))
         self.piece_rows = self.tile_rows * min(max(2 * 10**8 // (values * self.tile_rows), 1), 32)
 
     def _reserve(self, nbytes: int) -> int:
@@ -73,7 +74,8 @@ class Workspace:
         return start
 
     def _lay_out_layers(self, params: Sequence[np.ndarray]) -> list[Layer]:
-        size, layers = self.itemsize, []
+        size = self.itemsize
+        layers: list[Layer] = []
         x_row = _row_stride(len(params[0]) * size)
         x = self._reserve(self.tile_rows * x_row)
         for weights, biases in zip(params[::2], params[1::2], strict=True):
@@ -86,7 +88,9 @@ class Workspace:
             transposed = self._reserve(_padded(outputs * size) // size * x_row if layers else 0)
             addresses = weights.ctypes.data, biases.ctypes.data
             tiles = x, x_row, z, z_row
-            layers.append(Layer(inputs, outputs, *addresses, *tiles, gradient, gradient_row, transposed))
+            layers.append(
+                Layer(inputs, outputs, *addresses, *tiles, gradient, gradient_row, transposed)
+            )
             x, x_row = z, z_row
         return layers
 
@@ -101,23 +105,24 @@ class Workspace:
             activation=activation,
             loss=loss,
             row_scratch=self._reserve(3 * rows * size),
-            panel_scratch=self._reserve(max(rows, widest // size) * PANEL_BYTES),
+            panel_scratch=self._reserve(DEPTH * PANEL_BYTES),
             spare_tile=self._reserve(rows * max(layer.z_row for layer in self.layers)),
             constants=self._reserve(CACHE_LINE + widest),
         )
 
     def _write_plan(self, shard: np.ndarray, plan: Plan) -> None:
         base = shard.ctypes.data
+        records: list[Plan | Layer] = [plan._replace(weights=plan.weights + base), *self.layers]
         words = [
             value + base * (name in _IN_SHARD)
-            for record in (plan._replace(weights=plan.weights + base), *self.layers)
+            for record in records
             for name, value in zip(record._fields, record, strict=True)
         ]
         shard.view(np.int64)[: len(words)] = words
 
     def _strips(self) -> list[tuple[int, ...]]:
         """The engine's `Strip`s: tasks of a few thousand values that sum the shards' gradients."""
-        strips = []
+        strips: list[tuple[int, ...]] = []
         starts = [(g.ctypes.data - self.gradient.ctypes.data) // self.itemsize for g in self.grads]
         for layer, dw, db in zip(self.layers, starts[::2], starts[1::2], strict=True):
             width, stride = layer.outputs, layer.gradient_row

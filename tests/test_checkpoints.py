@@ -1,0 +1,113 @@
+"""A run that is stopped at any moment finishes with the same bits."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import fastopt as fo
+from tests.test_fit import flat, make_data, setup
+
+OPTIONS = {
+    "epochs": 4,
+    "validation": fo.Dataset(*make_data(90)),
+    "standardize": True,
+    "patience": 9,
+}
+
+
+def interrupt_at(step):
+    pending = [step]
+
+    def schedule(steps):
+        if steps in pending:
+            pending.clear()
+            os.kill(os.getpid(), signal.SIGINT)
+        return 0.02 / (1 + steps / 500)
+
+    return schedule
+
+
+@pytest.mark.parametrize("fresh_objects", [False, True])
+@pytest.mark.parametrize("step", [0, 30, 499, 500, 1300, 1999])
+def test_ctrl_c_then_the_same_call(tmp_path, step, fresh_objects):
+    unbroken = setup(lr=interrupt_at(None), batch_size=1)
+    expected = fo.fit(*unbroken, **OPTIONS)
+    run = setup(lr=interrupt_at(step), batch_size=1)
+    with pytest.raises(KeyboardInterrupt):
+        fo.fit(*run, checkpoint=tmp_path / "run", **OPTIONS)
+    assert_array_equal(flat(fo.MLP.load(tmp_path / "run")), flat(run[0]))
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    run = setup(lr=interrupt_at(None), batch_size=1) if fresh_objects else run
+    history = fo.fit(*run, checkpoint=tmp_path / "run", **OPTIONS)
+    assert_array_equal(flat(run[0]), flat(unbroken[0]))
+    assert (history.loss, history.lr) == (expected.loss, expected.lr)
+    assert history.validation == expected.validation
+    assert_array_equal(history.trace, expected.trace)
+
+
+LONG_RUN = """
+import sys, fastopt as fo
+from tests.test_fit import make_data, setup
+fo.set_num_threads(2)
+run = setup(make_data(100_000), batch_size=500)
+fo.fit(*run, epochs=40, checkpoint=sys.argv[1], checkpoint_seconds=0)
+"""
+
+
+def test_killed_again_and_again(tmp_path):
+    path, command = tmp_path / "run", [sys.executable, "-c", LONG_RUN, tmp_path / "run"]
+    unbroken = setup(make_data(100_000), batch_size=500)
+    fo.fit(*unbroken, epochs=40)
+    for writes in (1, 3, 5):
+        process, seen = subprocess.Popen(command), {path.exists() and path.stat().st_mtime_ns}
+        while len(seen) <= writes and process.poll() is None:
+            seen.add(path.exists() and path.stat().st_mtime_ns)
+            time.sleep(0.001)
+        process.kill()
+        process.wait()
+    assert not np.array_equal(flat(fo.MLP.load(path)), flat(unbroken[0]))
+    subprocess.run(command, check=True)
+    assert_array_equal(flat(fo.MLP.load(path)), flat(unbroken[0]))
+
+
+def test_a_finished_run_is_reloaded_extended_or_followed(tmp_path):
+    path, unbroken, first, second = tmp_path / "run", setup(), setup(), setup()
+    expected = fo.fit(*unbroken, epochs=5).loss
+    fo.fit(*first, epochs=2, checkpoint=path)
+    assert fo.fit(*setup(), epochs=2, checkpoint=path).loss == expected[:2]
+    assert fo.fit(*second, epochs=3, checkpoint=path).loss == expected[:3]
+    assert fo.fit(*second, epochs=2, checkpoint=path).loss == expected[3:]
+    assert_array_equal(flat(second[0]), flat(unbroken[0]))
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"lr": 0.5}, "lr"),
+        ({"batch_size": 9}, "batch_size"),
+        ({"rule": fo.SGD}, "optimizer"),
+        ({"data": (make_data()[0] + 1, make_data()[1])}, "data"),
+    ],
+)
+def test_another_runs_checkpoint_is_refused(tmp_path, change, name):
+    fo.fit(*setup(), checkpoint=tmp_path / "run")
+    before = (tmp_path / "run").read_bytes()
+    with pytest.raises(ValueError, match=f"another run: its {name} is"):
+        fo.fit(*setup(**change), checkpoint=tmp_path / "run")
+    assert (tmp_path / "run").read_bytes() == before
+
+
+def test_a_bad_path_fails_before_training(tmp_path):
+    run = setup()
+    run[0].save(tmp_path / "model")
+    with pytest.raises(FileExistsError, match="not a checkpoint"):
+        fo.fit(*run, checkpoint=tmp_path / "model")
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        fo.fit(*run, checkpoint=tmp_path / "missing" / "run")
+    assert run[1].steps == 0

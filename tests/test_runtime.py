@@ -1,0 +1,121 @@
+"""Threads, forks, floating-point modes and the compilation cache."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import fastopt as fo
+
+
+def run_adam(steps=20):
+    rng = np.random.default_rng(0)
+    params = [rng.standard_normal(size, np.float32) for size in (200_001, 5, 70_000)]
+    grads, optimizer = [np.cos(param) for param in params], fo.Adam(params)
+    for _ in range(steps):
+        optimizer.step(grads)
+    return np.concatenate(params)
+
+
+@pytest.mark.parametrize("threads", [1, 3, 7])
+def test_the_thread_count_does_not_change_a_bit(threads):
+    expected = run_adam()
+    fo.set_num_threads(threads)
+    assert_array_equal(run_adam(), expected)
+
+
+def test_several_threads_step_at_once():
+    with ThreadPoolExecutor(4) as pool:
+        for result in list(pool.map(run_adam, [300] * 4)):
+            assert_array_equal(result, run_adam(300))
+
+
+def test_a_forked_child_steps_and_loads(python):
+    program = """
+        import os
+        p, g = np.zeros(10**6), np.ones(10**6)
+        optimizer, loader = fo.SGD(p, lr=1), fo.Loader(fo.Dataset(g))
+        optimizer.step(g)
+        if os.fork() == 0:
+            optimizer.step(g)
+            os._exit(0 if (p == -2).all() and sum(x.sum() for x, in loader) == 10**6 else 1)
+        print(os.wait()[1])
+    """
+    assert python(program) == "0"
+
+
+def test_decaying_state_is_flushed_and_the_callers_mode_is_kept():
+    param = np.zeros(50_000, np.float32)
+    optimizer = fo.Adam(param)
+    optimizer.step(np.ones_like(param))
+    for _ in range(2000):
+        optimizer.step(np.zeros_like(param))
+    # Unflushed, m would stick at a denormal, and some processors then take 100 times as long.
+    assert not optimizer.state_dict()["groups"][0]["slots"]["m"][0].any()
+    assert np.float32(1e-38) / np.float32(16) > 0
+
+
+def test_importing_loads_no_framework_and_starts_no_thread(python):
+    program = """
+        import os, sys
+        before = len(os.listdir("/proc/self/task")) if sys.platform == "linux" else 0
+        [getattr(fo, name) for name in fo.__all__]
+        after = len(os.listdir("/proc/self/task")) if sys.platform == "linux" else 0
+        print(after - before, {"torch", "jax", "sklearn", "numba.cuda"} & set(sys.modules))
+    """
+    assert python(program) == "0 set()"
+
+
+def test_thread_counts_of_torch_and_the_environment_are_respected(python):
+    program = """
+        import torch
+        print(fo.get_num_threads())
+        fo.set_num_threads(2)
+        fo.SGD(np.zeros(10**6)).step(np.ones(10**6))
+        print(torch.get_num_threads())
+    """
+    assert python(program, OMP_NUM_THREADS=1).split() == ["1", "1"]
+    with pytest.raises(ValueError, match=r"in \[1, 256\], got 0"):
+        fo.set_num_threads(0)
+
+
+STEP = "p = np.zeros(1, '{}'); fo.{}(p, lr=1).step(np.ones(1, p.dtype)); print('%.1f' % p[0]);"
+
+
+def test_kernels_cached_by_different_processes_work_together(python, tmp_path):
+    programs = [STEP.format(*case) for case in (("f", "Momentum"), ("d", "SGD"), ("f", "RMSprop"))]
+    apart = [python(program, NUMBA_CACHE_DIR=tmp_path) for program in programs]
+    together = python("".join(programs), NUMBA_CACHE_DIR=tmp_path, NUMBA_DEBUG_CACHE=1)
+    assert apart == [line for line in together.splitlines() if "[cache]" not in line]
+    assert apart == ["-0.1", "-1.0", "-10.0"]
+    assert together.count("data loaded") == 3
+    assert "saved" not in together
+
+
+def test_the_cache_notices_a_change_in_a_callee(python, tmp_path, monkeypatch):
+    shutil.copytree(
+        Path(fo.__file__).parent, tmp_path / "fastopt", ignore=lambda *_: ["__pycache__"]
+    )
+    monkeypatch.chdir(tmp_path)
+    assert python(STEP.format("f", "Momentum")) == "-0.1"
+    source = tmp_path / "fastopt" / "averaging.py"
+    source.write_text(source.read_text().replace("weight * sample", "sample"))
+    assert python(STEP.format("f", "Momentum")) == "-1.0"
+
+
+def test_with_no_writable_cache_folder(python):
+    only = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
+    assert python(STEP.format("f", "SGD"), NUMBA_CACHE_DIR="/dev/null/cache", **only) == "-1.0"
+
+
+def test_fresh_and_cached_code_give_the_same_bits(python, tmp_path):
+    program = """
+        from tests.test_fit import flat, make_data, setup
+        for options in ({}, {"loss": "softmax", "outputs": 11}):
+            run = setup(make_data(20_000), batch_size=500, **options)
+            print(fo.fit(*run, epochs=3).loss, flat(run[0]).tolist())
+    """
+    assert python(program, NUMBA_CACHE_DIR=tmp_path) == python(program, NUMBA_CACHE_DIR=tmp_path)
