@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastopt import rules, schedules
+    from fastopt.clip import Clip
     from fastopt.data.dataset import Dataset
     from fastopt.data.loader import Loader
-    from fastopt.functional import update
+    from fastopt.functional import init_state, update
     from fastopt.kernels._pool import get_num_threads, set_num_threads
     from fastopt.optimizer import Optimizer
-    from fastopt.optimizers import SGD, Adam, AdamW, Momentum, RMSprop
+    from fastopt.optimizers import SGD, Adagrad, Adam, AdamW, Lion, Momentum, RMSprop
     from fastopt.smoothing import ewma
     from fastopt.train.errors import DataError, DivergenceError
     from fastopt.train.history import History
@@ -20,12 +21,15 @@ if TYPE_CHECKING:
 __all__ = [
     "MLP",
     "SGD",
+    "Adagrad",
     "Adam",
     "AdamW",
+    "Clip",
     "DataError",
     "Dataset",
     "DivergenceError",
     "History",
+    "Lion",
     "Loader",
     "Momentum",
     "Optimizer",
@@ -33,6 +37,7 @@ __all__ = [
     "ewma",
     "fit",
     "get_num_threads",
+    "init_state",
     "rules",
     "schedules",
     "set_num_threads",
@@ -43,10 +48,11 @@ __all__ = [
 _HOMES = {
     "data.dataset": ("Dataset",),
     "data.loader": ("Loader",),
-    "functional": ("update",),
+    "functional": ("init_state", "update"),
+    "clip": ("Clip",),
     "kernels._pool": ("get_num_threads", "set_num_threads"),
     "optimizer": ("Optimizer",),
-    "optimizers": ("SGD", "Adam", "AdamW", "Momentum", "RMSprop"),
+    "optimizers": ("SGD", "Adagrad", "Adam", "AdamW", "Lion", "Momentum", "RMSprop"),
     "smoothing": ("ewma",),
     "train.errors": ("DataError", "DivergenceError"),
     "train.history": ("History",),

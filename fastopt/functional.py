@@ -6,31 +6,65 @@ from typing import Any
 
 import numpy as np
 
+from fastopt.clip import Clip
 from fastopt.kernels._table import Table
 from fastopt.kernels.devices import HOST, device_for
 from fastopt.kernels.variant import Variant, variant_of
 from fastopt.ranges import NON_NEGATIVE, whole
 from fastopt.rule import Rule
+from fastopt.state import State, check_params
 from fastopt.structure import Structure, is_container
 
 
-def configure(rule: Rule, settings: Mapping[str, float]) -> tuple[Variant, np.ndarray]:
-    """The kernel that resolved settings call for, and the settings as it reads them."""
-    values = np.array([settings[name] for name in rule.defaults], np.float64)
-    return variant_of(rule, rule.slots_for(settings)), values
+def configure(rule: Rule, settings: Mapping[str, Any]) -> tuple[Variant, np.ndarray]:
+    """The kernels that resolved settings call for, and the settings as they read them."""
+    values = [settings[name] or 0.0 for name in rule.defaults if name != "state_dtype"]
+    variant = variant_of(rule, rule.slots_for(settings), settings["state_dtype"])
+    return variant, np.array(values, np.float64)
 
 
 @lru_cache(maxsize=64)
-def _configure_given(rule: Rule, given: tuple[tuple[str, Any], ...]) -> tuple[Variant, np.ndarray]:
+def _remembered(rule: Rule, given: tuple[tuple[str, Any], ...]) -> tuple[Variant, np.ndarray]:
     return configure(rule, rule.resolve(dict(given)))
 
 
 # Only these can be remembered: a tensor or a list may change in place between calls.
-_IMMUTABLE = frozenset({float, int, bool})
+_IMMUTABLE = frozenset({float, int, bool, str, type(None)})
 
 
 def _is_immutable(value: Any) -> bool:
     return type(value) in _IMMUTABLE or (type(value) is tuple and all(map(_is_immutable, value)))
+
+
+def configure_given(rule: Rule, settings: Mapping[str, Any]) -> tuple[Variant, np.ndarray]:
+    """`configure` for a caller's settings. The array may be shared: copy it to change it."""
+    if not isinstance(rule, Rule):
+        raise TypeError(f"rule must be a Rule, such as fastopt.rules.adam, got {rule!r}")
+    if all(map(_is_immutable, settings.values())):
+        return _remembered(rule, tuple(settings.items()))
+    return configure(rule, rule.resolve(settings))
+
+
+def run(table: Table, clip: Clip | None = None, stream: Any = None) -> None:
+    """Check a table, measure its gradients if they are to be clipped, and update."""
+    if not table:
+        return
+    if stream is not None and table.device == HOST:
+        raise ValueError("stream was given, but the parameters are on the CPU")
+    device = device_for(table.device)
+    if clip is not None:
+        clip.attach(table)
+        device.measure(table, stream)
+    device.run(table, stream)
+
+
+def init_state(rule: Rule, params: Any, **settings: Any) -> dict[str, Any]:
+    """Zeroed state for `update` with these settings, on the parameters' device."""
+    variant, _ = configure_given(rule, settings)
+    structure = Structure(params)
+    check_params([(structure, structure.leaves)])
+    arrays = State(structure.leaves, variant).arrays
+    return dict(zip(variant.slots, map(structure.unflatten, arrays), strict=True))
 
 
 def update(
@@ -41,6 +75,7 @@ def update(
     *,
     step: Any,
     lr: float | None = None,
+    clip_norm: float | Clip | None = None,
     stream: Any = None,
     **settings: Any,
 ) -> None:
@@ -48,7 +83,8 @@ def update(
 
     `state` maps each slot that the settings need to arrays structured like `params`, zero before
     the first step. `step` counts from 1: one number, or one for each parameter. Settings are
-    those of the rule's optimizer class. On CUDA, `stream` overrides the owner's current stream.
+    those of the rule's optimizer class. To read the norm or the skipped steps, give `clip_norm`
+    a `Clip`. On CUDA, `stream` overrides the owner's current stream.
 
     >>> import numpy as np, fastopt as fo
     >>> p, m, v = np.ones(2), np.zeros(2), np.zeros(2)
@@ -56,12 +92,7 @@ def update(
     >>> p.round(6)
     array([0.9, 1.1])
     """
-    if not isinstance(rule, Rule):
-        raise TypeError(f"rule must be a Rule, such as fastopt.rules.adam, got {rule!r}")
-    if all(map(_is_immutable, settings.values())):
-        variant, values = _configure_given(rule, tuple(settings.items()))
-    else:
-        variant, values = configure(rule, rule.resolve(settings))
+    variant, values = configure_given(rule, settings)
     if lr is not None:
         values = values.copy()
         values[0] = NON_NEGATIVE.check("lr", lr)
@@ -81,9 +112,8 @@ def update(
     grads = structure.flatten(grads, "gradients")
     table = Table()
     table.add(variant, values, structure, structure.leaves, grads, states, steps)
-    if stream is None or not table.owners:
-        device_for(table.device).run(table)
-    elif table.device == HOST:
-        raise ValueError("stream was given, but the parameters are on the CPU")
-    else:
-        device_for(table.device).run(table, stream)
+    run(
+        table,
+        clip_norm if clip_norm is None or isinstance(clip_norm, Clip) else Clip(clip_norm),
+        stream,
+    )

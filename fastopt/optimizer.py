@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from fastopt.functional import configure
+from fastopt.clip import Clip
+from fastopt.functional import configure, run
 from fastopt.kernels._table import Table
-from fastopt.kernels.devices import run
 from fastopt.ranges import NON_NEGATIVE, whole
-from fastopt.rule import Rule
+from fastopt.rule import AVERAGE, Rule
 from fastopt.schedules import Schedule
-from fastopt.state import State
+from fastopt.state import State, check_params
 from fastopt.structure import Structure, is_container
+from fastopt.transfer import swapped_in
 
 STATE_VERSION = 1
 
@@ -45,11 +47,11 @@ class Group:
         self._lr = None if lr is None else _checked_rate(lr)
 
     @property
-    def settings(self) -> dict[str, float]:
+    def settings(self) -> dict[str, Any]:
         """A copy of every setting but the rate."""
         return {name: value for name, value in self._settings.items() if name != "lr"}
 
-    def adopt(self, rule: Rule, settings: dict[str, float]) -> None:
+    def adopt(self, rule: Rule, settings: dict[str, Any]) -> None:
         self._settings = settings
         self.variant, self.values = configure(rule, settings)
 
@@ -68,15 +70,32 @@ class Optimizer:
 
     `params` is an array, lists and dicts of arrays, or a list of groups: dicts that hold
     `"params"` and any settings that differ for them. `lr` is a number or a schedule.
+
+    Every rule also takes:
+    clip_norm: scale gradients so that their joint norm is at most this, and skip a step whose
+        norm is not finite.
+    ema: the β of a bias-corrected average of the weights; see `averaged`.
+    state_dtype: "bfloat16" or "int8", for smaller state.
+    stochastic_rounding: False rounds 16-bit parameters to nearest, which loses small updates.
+    weight_decay, decoupled_weight_decay, maximize: as in torch.
     """
 
+    _averaging = False
+
     def __init__(
-        self, rule: Rule, params: Any, lr: float | Schedule | None = None, **settings: Any
+        self,
+        rule: Rule,
+        params: Any,
+        lr: float | Schedule | None = None,
+        *,
+        clip_norm: float | None = None,
+        **settings: Any,
     ) -> None:
         if not isinstance(rule, Rule):
             raise TypeError(f"rule must be a Rule, such as fastopt.rules.adam, got {rule!r}")
         self.rule = rule
         self.steps = 0
+        self.clip = None if clip_norm is None else Clip(clip_norm)
         self.lr = rule.defaults["lr"] if lr is None else lr
         shared = rule.resolve(settings)
         del shared["lr"]
@@ -91,14 +110,40 @@ class Optimizer:
             raise TypeError('every entry of a list of groups must be a dict with the key "params"')
         if not self.params:
             raise ValueError("there are no parameters to optimize")
+        check_params((group, group.params) for group in self.groups)
+        for group in self.groups:
+            group.state = State(group.params, group.variant)
 
-        # A table in which each parameter is its own gradient runs every check of a step.
-        table = Table()
-        for group in self.groups:
-            table.add(None, group.values, group, group.params, group.params, [], 0)
-        table.check()
-        for group in self.groups:
-            group.state = State(group.params, group.variant.slots)
+    @property
+    def grad_norm(self) -> float | None:
+        """With `clip_norm`, the last step's gradient norm before clipping."""
+        return self.clip and self.clip.norm
+
+    @property
+    def skipped(self) -> int:
+        """With `clip_norm`, the steps that were skipped because their norm was not finite."""
+        return self.clip.skipped if self.clip else 0
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Put the `ema` average in the parameters for a block, then restore them bit for bit."""
+        groups = [group for group in self.groups if AVERAGE in group.variant.slots]
+        if not groups:
+            raise ValueError("there is no average: make the optimizer with ema=, such as 0.999")
+        pairs = [
+            (param, average)
+            for g in groups
+            for param, average, steps in zip(
+                g.params, g.state.arrays[-1], g.state.steps(), strict=True
+            )
+            if steps
+        ]
+        outer, self._averaging = self._averaging, True
+        try:
+            with swapped_in(pairs):
+                yield
+        finally:
+            self._averaging = outer
 
     @property
     def params(self) -> list[Any]:
@@ -143,13 +188,15 @@ class Optimizer:
     def step(self, grads: Any) -> None:
         """Update every parameter whose gradient is not None. `grads` is structured like them."""
         if self._grouped:
-            run(self.table(self._split(grads)))
+            run(self.table(self._split(grads)), self.clip)
         else:
-            run(self.table([self.groups[0].structure.flatten(grads, "gradients")]))
+            run(self.table([self.groups[0].structure.flatten(grads, "gradients")]), self.clip)
         self.steps += 1
 
     def table(self, grads_by_group: list[list[Any]]) -> Table:
         """The next step's work, not yet run."""
+        if self._averaging:
+            raise RuntimeError("cannot step inside `with optimizer.averaged()`")
         table = Table()
         for group, grads in zip(self.groups, grads_by_group, strict=True):
             group.values[0] = self._rate(self._source_of_rate(group), self.steps)
@@ -196,6 +243,7 @@ class Optimizer:
             "rule": self.rule.name,
             "steps": self.steps,
             "lr": recorded(self._lr),
+            "clip": self.clip and self.clip.state_dict(),
             "groups": [
                 {"lr": recorded(group.lr), "settings": group.settings, **group.state.export()}
                 for group in self.groups
@@ -207,7 +255,9 @@ class Optimizer:
         if not isinstance(saved, Mapping) or saved.get("version") != STATE_VERSION:
             raise ValueError(f"this is not a fastopt optimizer state of version {STATE_VERSION}")
         try:
+            clip = saved["clip"] and Clip(**saved["clip"])
             self._load(saved["rule"], saved["steps"], saved["lr"], saved["groups"])
+            self.clip = clip
         except KeyError as error:
             raise ValueError(f"the saved optimizer state lacks the entry {error}") from None
 
@@ -229,7 +279,7 @@ class Optimizer:
         loaded = []
         for group, entry in zip(self.groups, groups, strict=True):
             settings = self.rule.resolve(entry["settings"])
-            state = State(group.params, self.rule.slots_for(settings))
+            state = State(group.params, configure(self.rule, settings)[0])
             state.restore(entry, group)
             loaded.append((group, restored(group.lr, entry["lr"]), settings, state))
         self.steps, self._lr = steps, lr

@@ -46,6 +46,39 @@ class Momentum(Optimizer):
         )
 
 
+class Adagrad(Optimizer):
+    """s += g²;  p −= lr·g/(√s + ε), where lr is divided by 1 + (t−1)·lr_decay."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        **common: Any,
+    ) -> None:
+        own = {"lr_decay": lr_decay, "initial_accumulator_value": initial_accumulator_value}
+        super().__init__(
+            rules.adagrad, params, lr, weight_decay=weight_decay, eps=eps, **own, **common
+        )
+
+
+class Lion(Optimizer):
+    """p −= lr·sign(β₁·m + (1−β₁)·g);  m = β₂·m + (1−β₂)·g. Decay is decoupled, as in AdamW."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-4,
+        betas: tuple[float, float] = (0.9, 0.99),
+        weight_decay: float = 0,
+        **common: Any,
+    ) -> None:
+        super().__init__(rules.lion, params, lr, betas=betas, weight_decay=weight_decay, **common)
+
+
 class RMSprop(Optimizer):
     """s = α·s + (1−α)·g²;  p −= lr·g/(√s + ε).
 

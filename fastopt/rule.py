@@ -6,13 +6,22 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, get_args
 
-from fastopt.ranges import NON_NEGATIVE, Range
+from fastopt.ranges import BELOW_ONE, NON_NEGATIVE, Range
 from fastopt.scalar import scalar
 
 Numbers = tuple[float, ...]
 
-# Every rule has these; kernels/recipe.py applies them around it.
-COMMON_SETTINGS = {"weight_decay": 0.0, "decoupled_weight_decay": False, "maximize": False}
+# Every rule has these. kernels/recipe.py reads all but the last, in this order.
+COMMON_SETTINGS = {
+    "weight_decay": 0.0,
+    "decoupled_weight_decay": False,
+    "maximize": False,
+    "stochastic_rounding": True,
+    "ema": None,
+    "state_dtype": None,
+}
+STATE_DTYPES = ("float32", "bfloat16", "int8")
+AVERAGE = "ema"  # the slot of the weight average
 
 _FINITE = Range(-1.7e308)
 
@@ -53,6 +62,8 @@ class Rule:
                 f"{self.name}: coefficients must take (step, lr=..., ...), "
                 "with a default for every setting"
             )
+        if taken := [name for name in self._declared if name in COMMON_SETTINGS]:
+            raise TypeError(f"{self.name}: every rule has {taken[0]!r} already")
         scalar(self.coefficients)
         scalar(self.apply)
 
@@ -69,12 +80,16 @@ class Rule:
         return dict(list(parameters.items())[1:])
 
     @cached_property
-    def defaults(self) -> dict[str, float]:
+    def defaults(self) -> dict[str, Any]:
         """Every setting in the order that kernels read: the rule's own, then the common ones."""
         own = {name: parameter.default for name, parameter in self._declared.items()}
         return own | COMMON_SETTINGS | dict(self.overrides)
 
-    def resolve(self, given: Mapping[str, Any]) -> dict[str, float]:
+    @property
+    def own_settings(self) -> int:
+        return len(self._declared)
+
+    def resolve(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Check `given` and fill in the defaults. `betas` stands for `beta1` and `beta2`."""
         given = dict(given)
         if "betas" in given and "beta2" in self.defaults:
@@ -95,9 +110,17 @@ class Rule:
 
     def slots_for(self, settings: Mapping[str, float]) -> tuple[str, ...]:
         """The names of the slots that these settings need."""
-        return tuple(s.name for s in self.slots if s.needed_for is None or settings[s.needed_for])
+        own = [s.name for s in self.slots if s.needed_for is None or settings[s.needed_for]]
+        return (*own, AVERAGE) if settings["ema"] is not None else tuple(own)
 
-    def _checked(self, name: str, value: Any) -> float:
+    def _checked(self, name: str, value: Any) -> Any:
+        if name == "ema":
+            return None if value is None else BELOW_ONE.check(name, value)
+        if name == "state_dtype":
+            text = getattr(value, "__name__", str(value)).removeprefix("torch.")
+            if value is not None and text not in STATE_DTYPES:
+                raise ValueError(f"state_dtype must be one of {STATE_DTYPES}, got {value!r}")
+            return text if text in STATE_DTYPES[1:] else None
         if isinstance(self.defaults[name], bool):
             if value not in (False, True):
                 raise TypeError(f"{name} must be True or False, got {value!r}")

@@ -1,14 +1,16 @@
 """An optimizer's state: step counts and slots in one allocation, on the parameters' device."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fastopt.kernels._table import Table
 from fastopt.kernels._views import layout_of
 from fastopt.kernels.devices import carve, device_for, host
-from fastopt.kernels.variant import DTYPES
+from fastopt.kernels.formats import BFLOAT16, INT8, Format, packed_bytes
+from fastopt.kernels.variant import FIRST_SLOT, Variant
 
 
 def _packed_like(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, ...]:
@@ -20,44 +22,60 @@ def _packed_like(shape: Sequence[int], strides: Sequence[int], itemsize: int) ->
     return tuple(packed)
 
 
+def check_params(groups: Iterable[tuple[Any, list[Any]]]) -> None:
+    """Run every check of a step on (names, parameters), with each as its own gradient."""
+    table = Table()
+    for names, params in groups:
+        table.add(None, np.zeros(0), names, params, params, [], 0)
+    table.check()
+
+
+def _array_for(format_: Format, shape: Sequence[int], strides: Sequence[int]) -> tuple[Any, ...]:
+    """(dtype, shape, strides). NumPy has no bfloat16, so its bits are kept as uint16."""
+    if format_ is INT8:
+        return np.dtype(np.uint8), (packed_bytes(math.prod(shape)),), (1,)
+    dtype = np.dtype(np.uint16 if format_ is BFLOAT16 else format_.name)
+    return dtype, shape, _packed_like(shape, strides, dtype.itemsize)
+
+
 class State:
     """Zeroed state for one group. `arrays[slot][parameter]` is what the kernels update."""
 
-    def __init__(self, params: Sequence[Any], slots: tuple[str, ...]) -> None:
-        self.slots = slots
-        self._owner = params[0] if params else None
+    def __init__(self, params: Sequence[Any], variant: Variant) -> None:
+        self.slots, self._count = variant.slots, len(params)
         layouts = [layout_of(param) for param in params]
         self._device = device_for(layouts[0][0]) if params else host
         self._formats = [
-            (DTYPES[itemsize], shape, _packed_like(shape, strides, itemsize))
-            for _, itemsize, shape, strides in layouts
+            [_array_for(variant.specs[number].formats[at], *rest) for _, number, *rest in layouts]
+            for at in range(FIRST_SLOT, FIRST_SLOT + len(self.slots))
         ]
-        sizes = [itemsize * math.prod(shape) for _, itemsize, shape, _ in layouts]
+        sizes = [d.itemsize * math.prod(shape) for slot in self._formats for d, shape, _ in slot]
         # The step counts come first: an int64 for each parameter.
-        offsets, self._nbytes = carve([8 * len(params), *sizes * len(slots)])
+        offsets, self.nbytes = carve([8 * len(params), *sizes])
         self._offsets = offsets[1:]
-        self._memory = self._device.zeros(self._nbytes, self._owner)
+        self._memory = self._device.zeros(self.nbytes)
         self.counters_address = self._device.address(self._memory)
         self.arrays = self._views(self._device, self._memory)
 
     def _views(self, device: Any, memory: Any) -> list[list[Any]]:
         offsets = iter(self._offsets)
-        return [
-            [device.view(memory, next(offsets), *format_) for format_ in self._formats]
-            for _ in self.slots
-        ]
+        return [[device.view(memory, next(offsets), *f) for f in slot] for slot in self._formats]
+
+    def steps(self) -> np.ndarray:
+        """How many steps each parameter has taken."""
+        return self._device.download(self._memory, 8 * self._count).view(np.int64)
 
     def _entries(self, memory: np.ndarray) -> tuple[np.ndarray, list[list[np.ndarray]]]:
-        return memory[: 8 * len(self._formats)].view(np.int64), self._views(host, memory)
+        return memory[: 8 * self._count].view(np.int64), self._views(host, memory)
 
     def export(self) -> dict[str, Any]:
         """NumPy copies, whatever the device."""
-        steps, arrays = self._entries(self._device.download(self._memory, self._owner))
+        steps, arrays = self._entries(self._device.download(self._memory, self.nbytes))
         return {"steps": steps, "slots": dict(zip(self.slots, arrays, strict=True))}
 
     def restore(self, saved: Mapping[str, Any], names: Any) -> None:
         """Take over what `export` gave. Nothing changes unless all of it fits."""
-        memory = np.zeros(self._nbytes, np.uint8)
+        memory = np.zeros(self.nbytes, np.uint8)
         steps, arrays = self._entries(memory)
         counts = np.asarray(saved["steps"])
         if counts.shape != steps.shape:
@@ -75,5 +93,7 @@ class State:
                         f"the saved state {slot!r} of parameter {names[index]} has shape "
                         f"{np.shape(source)}; expected {target.shape}"
                     )
+                if np.asarray(source).dtype.kind != target.dtype.kind:
+                    raise ValueError(f"the saved state {slot!r} should have dtype {target.dtype}")
                 target[...] = source
-        self._device.upload(self._memory, memory, self._owner)
+        self._device.upload(self._memory, memory)

@@ -49,6 +49,15 @@ class Structure:
         path = self.paths()[index] or (0,)
         return repr(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
 
+    def unflatten(self, leaves: Sequence[Any]) -> Any:
+        """A tree of this shape, made of lists and dicts."""
+        if self._keys is None:
+            return leaves[0]
+        values, rest = list(leaves), iter(leaves)
+        if self._children is not None:
+            values = [c.unflatten([next(rest) for _ in c.leaves]) for c in self._children]
+        return values if type(self._keys) is range else dict(zip(self._keys, values, strict=True))
+
     def flatten(self, tree: Any, what: str) -> list[Any]:
         """The leaves of a tree of the same shape. `what` names the tree in errors."""
         keys = self._keys

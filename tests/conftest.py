@@ -42,7 +42,10 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture
 def device(request):
-    return DEVICES[request.param]()
+    device = DEVICES[request.param]()
+    yield device
+    if hasattr(device, "close"):
+        device.close()
 
 
 @pytest.fixture

@@ -1,6 +1,13 @@
 """Where the optimizer tests put their arrays. Choose with `pytest --device`."""
 
+import os
+import warnings
+from functools import cache
+from types import SimpleNamespace
+
 import numpy as np
+import pytest
+from ml_dtypes import bfloat16
 
 
 class Cpu:
@@ -16,4 +23,99 @@ class Cpu:
         return [None if array is None else self.put(array) for array in arrays]
 
 
-DEVICES = {"cpu": Cpu}
+class Simulated:
+    """Host memory that passes for an array on a GPU."""
+
+    def __init__(self, host, stream=None, number=None):
+        self.host, self.stream, self.dtype, self.shape = host, stream, host.dtype, host.shape
+        self.device = SimpleNamespace(id=number)
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.host.__array_interface__ | {"stream": self.stream}
+
+    @property
+    def T(self):
+        return Simulated(self.host.T)
+
+    def __getitem__(self, index):
+        return Simulated(self.host[index])
+
+
+@cache
+def fake_driver():
+    from tests.fake_driver import FakeDriver
+
+    if os.environ.get("NUMBA_ENABLE_CUDASIM") != "1":
+        pytest.exit("--device simulator needs NUMBA_ENABLE_CUDASIM=1; use `make test-cuda`")
+    driver = FakeDriver()
+    from fastopt.kernels.cuda import kernel
+
+    kernel.compile_to_ptx = driver.compile_to_ptx
+    return driver
+
+
+class Simulator(Cpu):
+    slow = True
+
+    def __init__(self):
+        self.driver, self.kept = fake_driver(), []
+        warnings.filterwarnings("ignore", category=RuntimeWarning)  # hashes overflow by design
+
+    def put(self, array, **options):
+        # A real allocator orders reuse after queued work; keeping every array stands in for that.
+        self.kept.append(Simulated(np.array(array), **options))
+        return self.kept[-1]
+
+    def get(self, array):
+        self.driver.synchronize()
+        return np.array(array.host)
+
+    def close(self):
+        self.driver.synchronize()
+        assert not self.driver.errors
+        assert not self.driver.contexts
+
+
+class TorchGpu(Cpu):
+    def put(self, array):
+        import torch
+
+        array = np.array(array)
+        if array.dtype == bfloat16:
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).cuda()
+        return torch.from_numpy(array).cuda()
+
+    def get(self, array):
+        import torch
+
+        if array.dtype == torch.bfloat16:
+            return array.cpu().view(torch.int16).numpy().view(bfloat16)
+        return array.cpu().numpy()
+
+
+class CupyGpu(Cpu):
+    def put(self, array):
+        return pytest.importorskip("cupy").array(array)
+
+    def get(self, array):
+        return array.get()
+
+
+class NumbaGpu(Cpu):
+    def put(self, array):
+        from numba import cuda
+
+        return cuda.to_device(np.array(array))
+
+    def get(self, array):
+        return array.copy_to_host()
+
+
+DEVICES = {
+    "cpu": Cpu,
+    "simulator": Simulator,
+    "torch": TorchGpu,
+    "cupy": CupyGpu,
+    "numba": NumbaGpu,
+}

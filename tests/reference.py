@@ -53,6 +53,15 @@ class Reference:
 
     adamw = adam
 
+    def adagrad(self, g, lr_decay=0, initial_accumulator_value=0, eps=1e-10):
+        self.state["s"] = self.state.get("s", initial_accumulator_value) + g**2
+        return g / (np.sqrt(self.state["s"]) + eps) / (1 + (self.t - 1) * lr_decay)
+
+    def lion(self, g, betas=(0.9, 0.99)):
+        direction = np.sign(betas[0] * self.state.get("m", 0) + (1 - betas[0]) * g)
+        self.average("m", g, betas[1])
+        return direction
+
 
 OPTIONS = {
     "SGD": [
@@ -77,6 +86,8 @@ OPTIONS = {
         {"amsgrad": True, "betas": (0.9, 0.9)},
         {"weight_decay": 0.1, "decoupled_weight_decay": True},
     ],
+    "Adagrad": [{}, {"lr_decay": 0.1, "initial_accumulator_value": 2.0, "eps": 0.01}],
+    "Lion": [{}, {"betas": (0.5, 0.8)}],
     "AdamW": [{}, {"amsgrad": True, "betas": (0.8, 0.95)}],
 }
 

@@ -12,6 +12,7 @@ STATE_VERSION = 1
 
 # Small batches are gathered together, so that threads and prefetching have enough to work on.
 _CHUNK_BYTES = 1 << 20
+_UPLOAD_BYTES = 1 << 22
 _CHUNK_BATCHES = 1024
 
 
@@ -27,7 +28,8 @@ class Loader:
     """Each loop yields the next epoch, as tuples with one array for each of the dataset's.
 
     Batches are the caller's to keep. `batch_size` is per rank. Ranks are padded to equal length
-    with rows from the start of the epoch; only `drop_last` drops rows.
+    with rows from the start of the epoch; only `drop_last` drops rows. With `device="cuda"`,
+    batches are torch tensors if the program has imported torch, and otherwise CuPy arrays.
 
     >>> loader = Loader(Dataset(range(5)), batch_size=2, shuffle=False)
     >>> [xb.tolist() for (xb,) in loader]
@@ -43,6 +45,7 @@ class Loader:
         drop_last: bool = False,
         rank: int = 0,
         world_size: int = 1,
+        device: Any = "cpu",
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise TypeError(f"expected a fastopt.Dataset, got {type(dataset).__name__}")
@@ -54,6 +57,11 @@ class Loader:
         self.seed = whole("seed", seed, 0)
         self.world_size = whole("world_size", world_size, 1, 2**31)
         self.rank = whole("rank", rank, 0, self.world_size - 1)
+        self._uploader = None
+        if device is not None and str(device) != "cpu":
+            from fastopt.data.upload import Uploader
+
+            self._uploader = Uploader(device)
         self._cursor = Cursor(0, 0)
         self._resuming = True
 
@@ -80,13 +88,33 @@ class Loader:
 
     def _batches(self, cursor: Cursor, order: Order) -> Iterator[tuple[Any, ...]]:
         size, rows = self.batch_size, self.rows
-        together = _CHUNK_BYTES // (size * max(self.dataset.row_bytes, 1))
-        chunk_rows = size * min(max(together, 1), _CHUNK_BATCHES)
-        for position in range(cursor.batch * size, rows, chunk_rows):
-            count = min(chunk_rows, rows - position)
-            for batch in _cut(self.dataset.take(order, position, count), count, size):
+        chunk_bytes = _UPLOAD_BYTES if self._uploader else _CHUNK_BYTES
+        together = chunk_bytes // (size * max(self.dataset.row_bytes, 1))
+        most = min(size * min(max(together, 1), _CHUNK_BATCHES), max(rows, 1))
+        spans = ((at, min(most, rows - at)) for at in range(cursor.batch * size, rows, most))
+        if self._uploader:
+            chunks = self._uploader.chunks(self.dataset, order, spans, most)
+        else:
+            chunks = (self.dataset.take(order, *span) for span in spans)
+        for arrays in chunks:
+            for batch in self._cut(arrays):
                 cursor.batch += 1
                 yield batch
+
+    def _cut(self, arrays: list[Any]) -> Iterator[tuple[Any, ...]]:
+        size, count = self.batch_size, len(arrays[0])
+        if count <= size:
+            yield tuple(arrays)
+            return
+        full = count // size
+        stacks = [array[: full * size].reshape(full, size, *array.shape[1:]) for array in arrays]
+        yield from zip(*stacks, strict=True)
+        if count % size:
+            yield tuple(array[full * size :] for array in arrays)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self._uploader is not None
 
     def _layout(self) -> dict[str, Any]:
         return {
@@ -117,14 +145,3 @@ class Loader:
         seed, epoch = whole("seed", saved.get("seed"), 0), whole("epoch", saved.get("epoch"), 0)
         batch = whole("batch", saved.get("batch"), 0, max(len(self) - 1, 0))
         self.seed, self._cursor, self._resuming = seed, Cursor(epoch, batch), True
-
-
-def _cut(arrays: list[Any], count: int, size: int) -> Iterator[tuple[Any, ...]]:
-    if count <= size:
-        yield tuple(arrays)
-        return
-    full = count // size
-    stacks = [array[: full * size].reshape(full, size, *array.shape[1:]) for array in arrays]
-    yield from zip(*stacks, strict=True)
-    if count % size:
-        yield tuple(array[full * size :] for array in arrays)

@@ -6,10 +6,12 @@ from fastopt.kernels.variant import Variant
 
 FIELDS: tuple[str, ...]
 ROW_WORDS: int
+BLOCK_ELEMENTS: int
 MAX_SLOTS: int
 
 class Table:
     device: int
+    control: int
     groups: list[tuple[Variant, np.ndarray]]
     owners: list[Any]
     def add(
@@ -20,8 +22,11 @@ class Table:
         params: list[Any],
         grads: list[Any],
         states: list[list[Any]],
-        steps: list[int] | int,
+        steps: list[Any] | int,
+        salts: list[int] | None = None,
     ) -> None: ...
+    def clip_with(self, owner: object, control: int) -> None: ...
+    def __len__(self) -> int: ...
     def check(self) -> None: ...
     def mark_written(self) -> None: ...
     def export(self) -> tuple[np.ndarray, np.ndarray]: ...

@@ -1,18 +1,23 @@
 """Checks the arrays of one step and lists their addresses. Nothing is written until all pass."""
 
 import sys
+from importlib import import_module
 
 import numpy as np
 
+from fastopt.kernels._views import NAMES
+from fastopt.kernels.formats import packed_bytes
 from fastopt.kernels.overlap import first_overlap
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.stdlib cimport llabs
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 from fastopt.kernels._update cimport BLOCK
-from fastopt.kernels._views cimport HOST, MAX_DIMS, as_tuple, describe
+from fastopt.kernels._views cimport (
+    BFLOAT16, FLOAT16, FLOAT32, HOST, INT64, MAX_DIMS, UINT8, UINT16, as_tuple, describe
+)
 
 cnp.import_array()
 
@@ -25,10 +30,11 @@ cdef enum:
     GROUP_SHIFT = 35
 
 FIELDS = (
-    "length", "kernel", "itemsize", "operands", "group", "settings", "counter", "step",
-    "ndim", "layout", "first_block", "addresses",
+    "length", "kernel", "format", "operands", "group", "settings", "counter", "step", "salt",
+    "ndim", "layout", "first_block", "arrivals", "addresses", *[""] * (MAX_OPERANDS - 1), "sizes",
 )
 ROW_WORDS = sizeof(Row) // 8
+BLOCK_ELEMENTS = BLOCK
 MAX_SLOTS = MAX_OPERANDS - 2
 
 
@@ -37,6 +43,15 @@ cdef void* resized(void* memory, size_t size) except NULL:
     if memory == NULL:
         raise MemoryError()
     return memory
+
+
+cdef object cpu():
+    return import_module("fastopt.kernels.cpu")  # which imports this module
+
+
+cdef int64_t compile_for(object variant, int format) except 0:
+    variant.cpu_kernels[format] = cpu().update_kernel(variant.specs[format])
+    return variant.cpu_kernels[format]
 
 
 cdef str place(int device):
@@ -75,13 +90,13 @@ cdef inline Py_ssize_t end_of_run(const Span* spans, Py_ssize_t at, Py_ssize_t c
     return min(at, count)
 
 
-cdef int axes_by_stride(const View* view, int* axes) noexcept:
-    """List the axes longer than 1, outermost in memory first."""
+cdef int list_axes(const View* view, int* axes, bint by_stride) noexcept:
+    """List the axes longer than 1, in C order or outermost in memory first."""
     cdef int axis, at, count = 0
     for axis in range(view.ndim):
         if view.shape[axis] > 1:
             at = count
-            while at > 0 and llabs(view.strides[axes[at - 1]]) < llabs(view.strides[axis]):
+            while by_stride and at > 0 and llabs(view.strides[axes[at - 1]]) < llabs(view.strides[axis]):
                 axes[at] = axes[at - 1]
                 at -= 1
             axes[at] = axis
@@ -89,11 +104,27 @@ cdef int axes_by_stride(const View* view, int* axes) noexcept:
     return count
 
 
+cdef inline int64_t length_of(const View* view) noexcept:
+    cdef int64_t length = 1
+    cdef int axis
+    for axis in range(view.ndim):
+        length *= view.shape[axis]
+    return length
+
+
+cdef bint is_aligned(const View* view) noexcept:
+    cdef int64_t bits = <int64_t>view.address
+    cdef int axis
+    for axis in range(view.ndim):
+        bits |= view.strides[axis] if view.shape[axis] > 1 else 0
+    return bits & (view.itemsize - 1) == 0
+
+
 cdef bint repeats_elements(const View* view) noexcept:
     cdef int[MAX_DIMS] axes
     cdef int at
     cdef int64_t extent = view.itemsize
-    for at in reversed(range(axes_by_stride(view, axes))):
+    for at in reversed(range(list_axes(view, axes, True))):
         if llabs(view.strides[axes[at]]) < extent:
             return True
         extent += llabs(view.strides[axes[at]]) * (view.shape[axes[at]] - 1)
@@ -123,23 +154,25 @@ cdef class Table:
     def __dealloc__(self):
         PyMem_Free(self.work.rows)
         PyMem_Free(self.work.layouts)
+        PyMem_Free(self.work.squares)
         PyMem_Free(self.spans)
 
     cpdef add(self, object variant, object settings, object names, list params, list grads,
-              list states, object steps):
+              list states, object steps, object salts=None):
         """Add a row for each parameter that has a gradient.
 
-        `states` holds a list of arrays for each of the variant's slots. `steps` is a list of
-        this step's numbers, or the address of int64 counts that running the table advances.
-        A table with no variant can be checked but not run.
+        `states` holds a list of arrays for each of the variant's slots. `steps` is a list of this
+        step's numbers, or else counts of the steps taken, which running the table advances: a list
+        of int64 arrays of one element, or the address of adjacent int64s. `salts` numbers the
+        parameters, by default in the order added. With no variant, the table can only be checked.
         """
         cdef View[MAX_OPERANDS] views
         cdef Row* row
         cdef Py_ssize_t index, count = len(params)
-        cdef int axis, operand, operands = 2 + len(states)
-        cdef int64_t length, group = len(self.groups)
-        cdef int64_t[9] kernels
-        kernels[4] = kernels[8] = 0
+        cdef int operand, operands = 2 + len(states), format = 0
+        cdef int64_t source, kernel = 0, group = len(self.groups)
+        cdef bytes wanted
+        cdef bint opaque
         self.groups.append((variant, settings))
         self.sources.append((names, variant, [params, grads, *states]))
         self.checked = False
@@ -149,48 +182,53 @@ cdef class Table:
         for index in range(count):
             if grads[index] is None:
                 continue
-            self.read(views, index, PARAM, params[index])
-            self.read(views, index, GRAD, grads[index])
+            source = group << GROUP_SHIFT | index << INDEX_SHIFT
+            self.read(views, source | PARAM, params[index], 0)
+            if views[PARAM].format != format:
+                format = views[PARAM].format
+                wanted = bytes([format] * 2) if variant is None else variant.numbers[format]
+                if self.device == HOST and variant is not None:
+                    kernel = variant.cpu_kernels.get(format) or compile_for(variant, format)
+            self.read(views, source | GRAD, grads[index], format)
             for operand in range(2, operands):
-                self.read(views, index, operand, (<list>states[operand - 2])[index])
-            length = 1
-            for axis in range(views[PARAM].ndim):
-                length *= views[PARAM].shape[axis]
+                self.read(views, source | operand, (<list>states[operand - 2])[index], wanted[operand])
 
             row = &self.work.rows[self.work.count]
-            row.length, row.itemsize = length, views[PARAM].itemsize
+            memset(row, 0, sizeof(Row))
+            row.length, row.format, row.kernel = length_of(&views[PARAM]), format, kernel
             row.operands, row.group = operands, group
+            row.salt = ((group << 24) + index if salts is None else salts[index]) & 0xFFFFFFFF
             row.settings = <int64_t>cnp.PyArray_DATA(<cnp.ndarray?>settings)
-            if type(steps) is list:
-                row.counter, row.step = 0, steps[index]
+            if type(steps) is not list:
+                row.counter = <int64_t>steps + 8 * index
+            elif type(steps[index]) is int:
+                row.step = steps[index]
             else:
-                row.counter, row.step = <int64_t>steps + 8 * index, 0
-            if self.device == HOST and variant is not None and kernels[row.itemsize] == 0:
-                kernels[row.itemsize] = variant.cpu_kernel(row.itemsize)
-            row.kernel = kernels[row.itemsize]
-            for operand in range(MAX_OPERANDS):
-                row.addresses[operand] = <int64_t>views[operand].address if operand < operands else 0
-            self.lay_out(row, views)
+                row.counter = self.counter_of(source, steps[index])
+
+            opaque = False
+            for operand in range(operands):
+                row.addresses[operand] = <int64_t>views[operand].address
+                row.sizes[operand] = views[operand].itemsize
+                # A parameter may be its own gradient: each element is read before it is written.
+                if row.length and (operand != GRAD or not same_elements(&views[GRAD], &views[PARAM])):
+                    self.spans[self.span_count] = span_of(&views[operand], source | operand)
+                    self.span_count += 1
+                if views[operand].format == UINT8:
+                    opaque, row.sizes[operand] = True, 0
+                    memset(views[operand].strides, 0, 8 * views[PARAM].ndim)
+            self.lay_out(row, views, opaque)
             row.first_block = self.work.blocks
-            self.work.blocks += (length + BLOCK - 1) // BLOCK
-            self.work.elements += length
+            self.work.blocks += max((row.length + BLOCK - 1) // BLOCK, <int64_t>1)
+            self.work.elements += row.length
             self.work.count += 1
 
-            for operand in range(operands if length else 0):
-                # A parameter may be its own gradient: each element is read before it is written.
-                if operand != GRAD or not same_elements(&views[GRAD], &views[PARAM]):
-                    self.spans[self.span_count] = span_of(
-                        &views[operand], group << GROUP_SHIFT | index << INDEX_SHIFT | operand
-                    )
-                    self.span_count += 1
-
-    cdef int read(self, View* views, Py_ssize_t index, int operand, object array) except -1:
+    cdef int read(self, View* views, int64_t source, object array, int wanted) except -1:
+        cdef int operand = source % MAX_OPERANDS
         cdef View* view = &views[operand]
         cdef View* param = &views[PARAM]
-        cdef int64_t source = (len(self.groups) - 1) << GROUP_SHIFT | index << INDEX_SHIFT | operand
-        cdef int axis
         try:
-            if describe(array, view, self.owners) and operand != GRAD:
+            if describe(array, view, self.owners) and operand == PARAM:
                 self.tensors.append(array)
         except TypeError as error:
             raise TypeError(f"{self.label(source)} {error}") from None
@@ -201,41 +239,52 @@ cdef class Table:
                 f"{self.label(source)} is on {place(view.device)} but the first parameter is on "
                 f"{place(self.device)}: move it there, or use one optimizer for each device"
             )
-        if view.itemsize == 0 or view.itemsize != param.itemsize:
-            wanted = "float32 or float64" if operand == PARAM else f"float{8 * param.itemsize}"
+        if operand > GRAD and view.format == UINT16:  # NumPy has no bfloat16 of its own
+            view.format = BFLOAT16
+        if not (FLOAT32 <= view.format <= FLOAT16 if operand == PARAM else view.format == wanted):
+            expected = NAMES[wanted] or "float32, float64, bfloat16 or float16"
             raise TypeError(
-                f"{self.label(source)} has dtype {getattr(array, 'dtype', None)}; expected {wanted}"
+                f"{self.label(source)} has dtype {getattr(array, 'dtype', None)}; expected {expected}"
             )
-        if view.ndim != param.ndim or memcmp(view.shape, param.shape, 8 * view.ndim) != 0:
+        if view.format == UINT8:
+            size = packed_bytes(length_of(param))
+            if view.ndim != 1 or view.shape[0] != size or (
+                size and (view.strides[0] != 1 or <size_t>view.address % 16)
+            ):
+                raise ValueError(f"{self.label(source)} must be {size} adjacent bytes, 16-byte aligned")
+        elif view.ndim != param.ndim or memcmp(view.shape, param.shape, 8 * view.ndim) != 0:
             raise ValueError(
                 f"{self.label(source)} has shape {as_tuple(view.shape, view.ndim)}; "
                 f"expected {as_tuple(param.shape, param.ndim)}"
             )
-        if operand == GRAD:
-            return 0
-        if not view.writable:
+        if self.device != HOST and not is_aligned(view):
+            raise ValueError(f"{self.label(source)} is not aligned to its element size")
+        if operand != GRAD and not view.writable:
             raise ValueError(f"{self.label(source)} is read-only, and updates are made in place")
-        for axis in range(view.ndim):
-            if view.shape[axis] == 0:
-                return 0
-        if repeats_elements(view):
+        if operand != GRAD and length_of(view) and repeats_elements(view):
             raise ValueError(
                 f"{self.label(source)} overlaps itself, as a broadcast view does; pass a copy"
             )
         return 0
 
-    cdef int lay_out(self, Row* row, View* views) except -1:
-        """Walk the parameter in memory order, merging the axes that all operands let us merge."""
+    cdef int64_t counter_of(self, int64_t source, object array) except -1:
+        cdef View view
+        describe(array, &view, self.owners)
+        if view.format != INT64 or length_of(&view) != 1 or view.device != self.device or not view.writable:
+            raise TypeError(f"the step count of {self.label(source)} must be one int64 on its device")
+        return <int64_t>view.address
+
+    cdef int lay_out(self, Row* row, View* views, bint in_c_order) except -1:
+        """Choose the walk through the elements, merging the axes that all operands let us merge."""
         cdef int[MAX_DIMS] axes
         cdef int64_t[MAX_DIMS * (1 + MAX_OPERANDS)] words
         cdef int64_t* last = NULL
         cdef int at, operand, ndim = 0, width = 1 + row.operands
         cdef int64_t extent
         cdef bint merges, packed
-        row.ndim = row.layout = 0
         if row.length == 0:
             return 0
-        for at in range(axes_by_stride(&views[PARAM], axes)):
+        for at in range(list_axes(&views[PARAM], axes, not in_c_order)):
             extent = views[PARAM].shape[axes[at]]
             merges = ndim > 0
             for operand in range(row.operands):
@@ -249,18 +298,35 @@ cdef class Table:
                 last[1 + operand] = views[operand].strides[axes[at]]
         if ndim == 0:
             ndim, words[0] = 1, 1
-            for operand in range(row.operands):
-                words[1 + operand] = row.itemsize
+            memcpy(&words[1], row.sizes, 8 * row.operands)
         packed = ndim == 1
         for operand in range(row.operands):
-            packed = packed and words[1 + operand] == row.itemsize
-            packed = packed and row.addresses[operand] & (row.itemsize - 1) == 0
+            packed = packed and words[1 + operand] == row.sizes[operand]
+            packed = packed and row.addresses[operand] & (views[operand].itemsize - 1) == 0
         if not packed:
             row.ndim, row.layout = ndim, self.layout_words
             self.layout_words += ndim * width
             self.work.layouts = <int64_t*>resized(self.work.layouts, 8 * self.layout_words)
             memcpy(self.work.layouts + row.layout, words, 8 * ndim * width)
         return 0
+
+    def clip_with(self, owner, size_t control):
+        """Once all rows are added: scale gradients by the control block at this address."""
+        cdef int64_t at
+        self.clip, self.work.control = owner, <double*>control
+        if self.device != HOST:
+            return
+        self.work.squares = <double*>resized(self.work.squares, 8 * self.work.blocks)
+        for at in range(self.work.count):
+            if not self.work.norm_kernels[self.work.rows[at].format]:
+                self.work.norm_kernels[self.work.rows[at].format] = cpu().norm_kernel(self.work.rows[at].format)
+
+    @property
+    def control(self):
+        return <size_t>self.work.control
+
+    def __len__(self):
+        return self.work.count
 
     cdef str label(self, int64_t source):
         names, variant, _ = self.sources[source >> GROUP_SHIFT]

@@ -1,5 +1,6 @@
 """Runs a table's rows on the CPU, block by block."""
 
+from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -7,24 +8,36 @@ from fastopt.kernels._pool cimport Kernel, run_tasks
 from fastopt.kernels._table cimport MAX_OPERANDS, Row, Table
 
 cdef enum:
-    ELEMENTS_PER_THREAD = 12288  # fewer are done before a second thread has joined in
+    ELEMENTS_PER_THREAD = 16384  # fewer are done before a second thread has joined in
     TILE = 1024  # elements of a strided tensor that are packed at a time
+    SCRATCH_BYTES = 8192
     GRAD = 1
 
-# The words that cpu.py's kernel reads.
+cdef enum:  # as in recipe.py
+    SQUARED_NORM, SKIPPED
+
+# As in cpu.py.
 cdef struct Call:
     int64_t length
+    int64_t start
+    int64_t total
     int64_t step
+    int64_t salt
     int64_t settings
+    double* control
+    size_t scratch
     int64_t addresses[MAX_OPERANDS]
 
 
 cdef inline void copy_run(char* to, int64_t to_stride, const char* source, int64_t stride,
-                          int64_t count, int64_t itemsize) noexcept nogil:
+                          int64_t count, int64_t size) noexcept nogil:
     cdef int64_t i
-    if stride == itemsize and to_stride == itemsize:
-        memcpy(to, source, count * itemsize)
-    elif itemsize == 4:
+    if stride == size and to_stride == size:
+        memcpy(to, source, count * size)
+    elif size == 2:
+        for i in range(count):
+            memcpy(to + i * to_stride, source + i * stride, 2)
+    elif size == 4:
         for i in range(count):
             memcpy(to + i * to_stride, source + i * stride, 4)
     else:
@@ -35,7 +48,7 @@ cdef inline void copy_run(char* to, int64_t to_stride, const char* source, int64
 cdef void move_tile(const Row* row, const int64_t* layout, int operand, int64_t start,
                     int64_t count, char* tile, bint store) noexcept nogil:
     """Copy `count` elements between a strided operand and a packed tile."""
-    cdef int64_t width = 1 + row.operands
+    cdef int64_t width = 1 + row.operands, size = row.sizes[operand]
     cdef const int64_t* inner = layout + (row.ndim - 1) * width
     cdef int64_t axis, rest, run, stride = inner[1 + operand]
     cdef char* address
@@ -46,48 +59,47 @@ cdef void move_tile(const Row* row, const int64_t* layout, int operand, int64_t 
             rest //= layout[axis * width]
         run = min(count, inner[0] - start % inner[0])
         if store:
-            copy_run(address, stride, tile, row.itemsize, run, row.itemsize)
+            copy_run(address, stride, tile, size, run, size)
         else:
-            copy_run(tile, row.itemsize, address, stride, run, row.itemsize)
-        tile += run * row.itemsize
+            copy_run(tile, size, address, stride, run, size)
+        tile += run * size
         start += run
         count -= run
 
 
 cdef bint is_packed(const Row* row, const int64_t* layout, int operand) noexcept nogil:
-    cdef int64_t axis, stride = row.itemsize
+    cdef int64_t axis, stride = row.sizes[operand]
     for axis in reversed(range(row.ndim)):
         if layout[axis * (1 + row.operands) + 1 + operand] != stride:
             return False
         stride *= layout[axis * (1 + row.operands)]
-    return row.addresses[operand] % row.itemsize == 0
+    return row.sizes[operand] == 0 or row.addresses[operand] % row.sizes[operand] == 0
 
 
-cdef void update_strided(const Row* row, const int64_t* layout, Call* call, int64_t start,
-                         int64_t stop) noexcept nogil:
+cdef void call_strided(Kernel kernel, const Row* row, const int64_t* layout, Call* call,
+                       bint gradient_only) noexcept nogil:
     cdef double[MAX_OPERANDS][TILE] tiles
-    cdef bint[MAX_OPERANDS] packed
+    cdef bint[MAX_OPERANDS] staged
     cdef int operand
+    cdef int64_t stop = call.start + call.length
     for operand in range(row.operands):
-        packed[operand] = is_packed(row, layout, operand)
-    while start < stop:
-        call.length = min(<int64_t>TILE, stop - start)
+        staged[operand] = (operand == GRAD or not gradient_only) and not is_packed(row, layout, operand)
+    while call.start < stop:
+        call.length = min(<int64_t>TILE, stop - call.start)
         for operand in range(row.operands):
-            if packed[operand]:
-                call.addresses[operand] = row.addresses[operand] + start * row.itemsize
-            else:
+            call.addresses[operand] = row.addresses[operand] + call.start * row.sizes[operand]
+            if staged[operand]:
                 call.addresses[operand] = <int64_t>&tiles[operand][0]
-                move_tile(row, layout, operand, start, call.length, <char*>tiles[operand], False)
-        (<Kernel>row.kernel)(<int64_t*>call)
+                move_tile(row, layout, operand, call.start, call.length, <char*>tiles[operand], False)
+        kernel(<int64_t*>call)
         for operand in range(row.operands):
-            if operand != GRAD and not packed[operand]:
-                move_tile(row, layout, operand, start, call.length, <char*>tiles[operand], True)
-        start += call.length
+            if staged[operand] and operand != GRAD:
+                move_tile(row, layout, operand, call.start, call.length, <char*>tiles[operand], True)
+        call.start += call.length
 
 
-cdef void update_block(void* job, int64_t block) noexcept nogil:
-    cdef Work* work = <Work*>job
-    cdef int64_t middle, low = 0, high = work.count
+cdef void do_block(Work* work, int64_t block, bint measuring) noexcept nogil:
+    cdef int64_t middle, operand, low = 0, high = work.count
     while high - low > 1:
         middle = (low + high) // 2
         if work.rows[middle].first_block <= block:
@@ -95,29 +107,65 @@ cdef void update_block(void* job, int64_t block) noexcept nogil:
         else:
             high = middle
     cdef Row* row = &work.rows[low]
-    cdef int64_t operand, start = (block - row.first_block) * BLOCK
+    cdef Kernel kernel = <Kernel>(work.norm_kernels[row.format] if measuring else row.kernel)
+    cdef char[SCRATCH_BYTES + 64] scratch
+    cdef double squares = 0
     cdef Call call
-    call.length = min(<int64_t>BLOCK, row.length - start)
+    call.start, call.total = (block - row.first_block) * BLOCK, row.length
+    call.length = min(<int64_t>BLOCK, row.length - call.start)
     call.step = (<int64_t*>row.counter)[0] + 1 if row.counter else row.step
-    call.settings = row.settings
+    call.salt, call.settings = row.salt, row.settings
+    call.control = &squares if measuring else work.control
+    call.scratch = (<size_t>&scratch[63]) & ~<size_t>63
     if row.ndim:
-        update_strided(row, work.layouts + row.layout, &call, start, start + call.length)
-        return
-    for operand in range(row.operands):
-        call.addresses[operand] = row.addresses[operand] + start * row.itemsize
-    (<Kernel>row.kernel)(<int64_t*>&call)
+        call_strided(kernel, row, work.layouts + row.layout, &call, measuring)
+    else:
+        for operand in range(row.operands):
+            call.addresses[operand] = row.addresses[operand] + call.start * row.sizes[operand]
+        kernel(<int64_t*>&call)
+    if measuring:
+        work.squares[block] = squares
+
+
+cdef void norm_task(void* work, int64_t block) noexcept nogil:
+    do_block(<Work*>work, block, True)
+
+
+cdef void update_task(void* work, int64_t block) noexcept nogil:
+    do_block(<Work*>work, block, False)
+
+
+cdef void run_norm(Work* work) noexcept nogil:
+    cdef int64_t block
+    cdef double total = 0
+    run_tasks(norm_task, work, work.blocks, work.elements // ELEMENTS_PER_THREAD)
+    for block in range(work.blocks):
+        total += work.squares[block]
+    work.control[SQUARED_NORM] = total
 
 
 cdef void run_update(Work* work) noexcept nogil:
     """One step of every row: the update's C entry point."""
     cdef int64_t at
-    run_tasks(update_block, work, work.blocks, work.elements // ELEMENTS_PER_THREAD)
+    if work.control and not isfinite(work.control[SQUARED_NORM]):
+        work.control[SKIPPED] += 1
+        return
+    run_tasks(update_task, work, work.blocks, work.elements // ELEMENTS_PER_THREAD)
     for at in range(work.count):
         if work.rows[at].counter:
             (<int64_t*>work.rows[at].counter)[0] += 1
 
 
-def run(Table table not None):
+def measure(Table table not None, stream=None):
+    """Put the gradients' squared norm in the table's control block."""
+    table.check()
+    if table.work.control == NULL:
+        raise ValueError("the table has no control block")
+    with nogil:
+        run_norm(&table.work)
+
+
+def run(Table table not None, stream=None):
     table.check()
     table.mark_written()
     with nogil:

@@ -1,1 +1,12 @@
 def layout_of(array: object) -> tuple[int, int, tuple[int, ...], tuple[int, ...]]: ...
+
+class DeviceArray:
+    def __init__(
+        self,
+        owner: object,
+        address: int,
+        device: int,
+        dtype: object,
+        shape: object,
+        strides: object,
+    ) -> None: ...

@@ -1,39 +1,133 @@
-"""The CPU kernel: one vectorised pass over a block. _update.pyx cuts the blocks."""
+"""The CPU kernels: one vectorised pass over a block. _update.pyx cuts the blocks."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from fastopt.kernels.compiler import compile_kernel
+from fastopt.kernels.formats import FLOAT64, FORMATS, TILE, Format, base_for, pack, unpack
 from fastopt.kernels.memory import pointer, read_tuple
-from fastopt.kernels.recipe import FIRST_SLOT, make_advance, make_prepare
-from fastopt.rule import Rule
+from fastopt.kernels.recipe import make_advance, make_prepare, noise_key
+from fastopt.kernels.tiles import largest_of_16, spread_over_16, total_of
+from fastopt.kernels.variant import GRAD, Spec
 from fastopt.scalar import scalar
 
 
-def compile_update(rule: Rule, slots: tuple[str, ...], dtype: Any) -> int:
-    """The address of a kernel that takes _update.pyx's `Call`."""
-    call_like = (0,) * (3 + FIRST_SLOT + len(slots))
+class Call(NamedTuple):
+    """As in _update.pyx. The operands' addresses follow: at `start`, unless they are 8-bit."""
+
+    length: int
+    start: int
+    total: int
+    step: int
+    salt: int
+    settings: int
+    control: int
+    scratch: int
+
+
+_CALL_LIKE = (0,) * len(Call._fields)
+_HEAD = len(_CALL_LIKE)
+_CHUNK = 512  # elements of 8-bit state that are unpacked at a time
+
+
+@cache
+def _access(format_: Format) -> tuple[Callable[..., Any], Callable[..., None]]:
+    bits = format_.bits
 
     @scalar
-    def read(addresses: Any, operand: int, i: int) -> float:
-        return pointer(addresses[operand], dtype)[i]
+    def read(addresses: Any, operand: int, i: int) -> Any:
+        return pointer(addresses[operand], bits)[i]
 
     @scalar
-    def write(addresses: Any, operand: int, i: int, value: float) -> None:
-        pointer(addresses[operand], dtype)[i] = value
+    def write(addresses: Any, operand: int, i: int, value: Any) -> None:
+        pointer(addresses[operand], bits)[i] = value
 
-    prepare = make_prepare(rule, dtype)
-    advance = make_advance(rule, slots, dtype, read, write)
+    return read, write
+
+
+@scalar
+def _move_codes(call: Call, slot: int, span: Any, coarse: int, signed: bool, store: bool) -> None:
+    """Unpack or pack whole tiles. Bases are spread over their elements so that loops vectorise."""
+    first, tiles = span[0], (span[1] + TILE - 1) // TILE
+    codes, values = pointer(slot + first, np.uint8), pointer(coarse, np.uint16)
+    bases = pointer(slot + (call.total + TILE - 1) // TILE * TILE + first // TILE * 2, np.uint16)
+    for tile in range(tiles):
+        if store:
+            bases[tile] = base_for(largest_of_16(coarse + 2 * TILE * tile), signed)
+        spread_over_16(call.scratch + 2 * TILE * tile, bases[tile])
+    spread = pointer(call.scratch, np.uint16)
+    for i in range(tiles * TILE):
+        if store:
+            codes[i] = pack(values[i], spread[i], signed)
+        else:
+            values[i] = unpack(codes[i], spread[i], signed)
+
+
+def _make_update(spec: Spec) -> Callable[[Any], None]:
+    operands = len(spec.formats)
+    words_like, tile_like = (0,) * (_HEAD + operands), (0,) * operands
+    prepare, advance = make_prepare(spec), make_advance(spec, _access)
+    packed, sizes = tuple(spec.packed), tuple(np.dtype(f.bits).itemsize for f in spec.formats)
 
     def update(words: Any) -> None:
-        call = read_tuple(words, call_like)
-        length, step, settings = call[:3]
-        c = prepare(settings, step)
-        for i in range(length):
-            advance(call[3:], i, c)
+        call = Call(*read_tuple(words, _CALL_LIKE))
+        tile = read_tuple(words, words_like)[_HEAD:]
+        c = prepare(call.settings, call.step, call.control)
+        key = np.uint32(noise_key(call.salt, call.step) + call.start)
+        for i in range(call.length):
+            advance(tile, i, key, c)
 
-    functions = rule.coefficients, rule.apply
-    name = "_".join((*(f.__name__ for f in functions), *slots, dtype.__name__))
+    def update_packed(words: Any) -> None:
+        call = Call(*read_tuple(words, _CALL_LIKE))
+        c = prepare(call.settings, call.step, call.control)
+        addresses = pointer(call.scratch + 2 * _CHUNK, np.int64)
+        for done in range(0, call.length, _CHUNK):
+            span = call.start + done, min(_CHUNK, call.length - done)
+            for at in range(operands):
+                addresses[at] = words[_HEAD + at] + done * sizes[at]
+            for at, signed in packed:
+                addresses[at] = call.scratch + 2 * _CHUNK * at
+                _move_codes(call, words[_HEAD + at], span, addresses[at], signed, False)
+            tile = read_tuple(addresses, tile_like)
+            key = np.uint32(noise_key(call.salt, call.step) + span[0])
+            for i in range(span[1]):
+                advance(tile, i, key, c)
+            for at, signed in packed:
+                _move_codes(call, words[_HEAD + at], span, addresses[at], signed, True)
+
+    return update_packed if packed else update
+
+
+@cache
+def update_kernel(spec: Spec) -> int:
     # The cache watches this package's source only, and a user's rule may call anything.
-    ours = all(f.__module__.startswith("fastopt.") for f in functions)
-    layout = "".join("1" if slot.name in slots else "0" for slot in rule.slots)
-    return compile_kernel(update, f"{name}_{layout}", store=ours)
+    ours = all(
+        f.__module__.startswith("fastopt.") for f in (spec.rule.coefficients, spec.rule.apply)
+    )
+    return compile_kernel(_make_update(spec), spec.name, store=ours)
+
+
+@cache
+def norm_kernel(number: int) -> int:
+    """Adds a block's squared gradient to the float64 at `control`."""
+    format_: Any = FORMATS[number]
+    bits, decode, size = format_.bits, format_.decode, np.dtype(format_.bits).itemsize
+    real, lanes = np.float64 if format_ is FLOAT64 else np.float32, 128
+
+    def add_squares(words: Any) -> None:
+        call = Call(*read_tuple(words, _CALL_LIKE))
+        # A sum for each lane vectorises without leaving the order of additions to the compiler.
+        sums = pointer(call.scratch, real)
+        for lane in range(lanes):
+            sums[lane] = 0
+        for done in range(0, call.length, lanes):
+            grad = pointer(words[_HEAD + GRAD] + done * size, bits)
+            for lane in range(min(lanes, call.length - done)):
+                g = decode(grad[lane])
+                sums[lane] += g * g
+        pointer(call.control, np.float64)[0] += total_of(sums, lanes)
+
+    return compile_kernel(add_squares, f"norm_{format_.name}")

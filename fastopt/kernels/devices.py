@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fastopt.kernels import _update
-from fastopt.kernels._table import Table
 
 HOST = -1
 CACHE_LINE = 64
@@ -29,11 +28,12 @@ def carve(sizes: Sequence[int]) -> tuple[list[int], int]:
 
 
 class Host:
-    """The CPU. `cuda.Gpu` has the same methods."""
+    """The CPU. `cuda.gpu.Gpu` has the same methods."""
 
+    measure = staticmethod(_update.measure)
     run = staticmethod(_update.run)
 
-    def zeros(self, nbytes: int, owner: Any) -> Any:
+    def zeros(self, nbytes: int) -> Any:
         return aligned_zeros(nbytes)
 
     def view(
@@ -44,10 +44,10 @@ class Host:
     def address(self, memory: Any) -> int:
         return memory.ctypes.data
 
-    def download(self, memory: Any, owner: Any) -> np.ndarray:
-        return memory.copy()
+    def download(self, memory: Any, nbytes: int) -> np.ndarray:
+        return memory[:nbytes].copy()
 
-    def upload(self, memory: Any, data: np.ndarray, owner: Any) -> None:
+    def upload(self, memory: Any, data: np.ndarray) -> None:
         memory[...] = data
 
 
@@ -57,10 +57,6 @@ host = Host()
 def device_for(number: int) -> Any:
     if number == HOST:
         return host
-    from fastopt.kernels.cuda import gpu
+    from fastopt.kernels.cuda.gpu import gpu
 
     return gpu(number)
-
-
-def run(table: Table) -> None:
-    device_for(table.device).run(table)

@@ -53,6 +53,19 @@ def _address_of(context: Any, source: Any, dtype: Any) -> Any:
     return types.int64(source, dtype), generate
 
 
+def bitcast(value: Any, dtype: Any) -> Any:
+    """The same bits as a number of another type of the same size."""
+    return value.view(dtype)
+
+
+@lowered(bitcast)
+def _bitcast(context: Any, value: Any, dtype: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(dtype.dtype))
+
+    return dtype.dtype(value, dtype), generate
+
+
 def cast_each(values: Sequence[Any], dtype: Any) -> tuple[Any, ...]:
     return tuple(dtype(value) for value in values)
 

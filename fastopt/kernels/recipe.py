@@ -1,93 +1,151 @@
-"""Wraps a rule in what all rules share. The CPU and the CUDA kernels both compile the result.
+"""Wraps a rule in what all rules share: sign, clipping, decay, averaging and rounding.
 
-A device supplies `read(tile, operand, i)` and `write(tile, operand, i, value)`, which is where
-storage is decided. Operands are the parameter, its gradient, then the slots that are stored.
+The CPU and the CUDA kernels both compile the result. A device supplies `access(format)`, which
+gives `read(tile, operand, i)` and `write(tile, operand, i, bits)` on stored bits.
 """
 
+import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from fastopt.averaging import total_weight
+from fastopt.kernels.formats import Format, scramble
 from fastopt.kernels.memory import cast_each, pointer, read_tuple
-from fastopt.rule import COMMON_SETTINGS, Numbers, Rule
+from fastopt.kernels.variant import FIRST_SLOT, GRAD, PARAM, Spec
+from fastopt.rule import AVERAGE, Numbers
 from fastopt.scalar import scalar
 
-PARAM, GRAD, FIRST_SLOT = 0, 1, 2
+# The float64s of a clip's control block, which lives on the parameters' device.
+SQUARED_NORM, SKIPPED, MAX_NORM = range(3)
 
-Read = Callable[[Any, int, int], float]
-Write = Callable[[Any, int, int, float], None]
+Access = Callable[[Format], tuple[Callable[..., Any], Callable[..., None]]]
+_COMMON = 5
 
 
-def make_prepare(rule: Rule, dtype: Any) -> Callable[[int, int], Numbers]:
-    """(address of the settings, step) → the coefficients that `advance` takes."""
-    coefficients = rule.coefficients
-    settings_like = (0,) * len(rule.defaults)
-    own = len(rule.defaults) - len(COMMON_SETTINGS)
+def count_coefficients(spec: Spec) -> int:
+    own = list(spec.rule.defaults.values())[: spec.rule.own_settings]
+    return _COMMON + len(spec.rule.coefficients(1, *own))
+
+
+def make_prepare(spec: Spec) -> Callable[[int, int, int], Numbers]:
+    """(address of the settings, step, address of the control block or 0) → coefficients."""
+    coefficients, own, real = spec.rule.coefficients, spec.rule.own_settings, spec.real
+    settings_like = (0,) * (own + _COMMON)
+    averaged = AVERAGE in spec.slots
 
     @scalar
-    def prepare(settings_address: int, step: int) -> Numbers:
+    def prepare(settings_address: int, step: int, control_address: int) -> Numbers:
         settings = read_tuple(pointer(settings_address, np.float64), settings_like)
-        weight_decay, decoupled, maximize = settings[own:]
+        weight_decay, decoupled, maximize, stochastic, ema = settings[own:]
         g_scale = -1.0 if maximize else 1.0
+        if control_address:
+            control = pointer(control_address, np.float64)
+            # The 1e-6 is that of torch's clip_grad_norm_.
+            g_scale *= min(control[MAX_NORM] / (math.sqrt(control[SQUARED_NORM]) + 1e-6), 1.0)
         penalty = 0.0 if decoupled else weight_decay
-        p_scale = 1.0 - settings[0] * weight_decay if decoupled else 1.0
-        common = g_scale, penalty, p_scale
-        return cast_each(common + coefficients(step, *settings[:own]), dtype)
+        shrink = settings[0] * weight_decay if decoupled else 0.0
+        # With this weight the stored average is already corrected for its bias.
+        newest = (1.0 - ema) / total_weight(ema, step) if averaged else 0.0
+        common = g_scale, penalty, shrink, newest, stochastic
+        return cast_each(common + coefficients(step, *settings[:own]), real)
 
     return prepare
 
 
-def make_advance(
-    rule: Rule, slots: tuple[str, ...], dtype: Any, read: Read, write: Write
-) -> Callable[[Any, int, Numbers], None]:
-    """(tile, i, coefficients) → None: updates element i of a tile."""
-    apply = rule.apply
-    operands = [FIRST_SLOT + slots.index(s.name) if s.name in slots else -1 for s in rule.slots]
-    load, store = _state_access(operands, dtype, read, write)
+@scalar
+def noise_key(salt: int, step: int) -> Any:
+    """Rounding noise depends on the tensor, its step and the element, and on nothing else."""
+    return scramble(np.uint32(scramble(np.uint32(step & 0xFFFFFFFF)) + scramble(np.uint32(salt))))
+
+
+def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers], None]:
+    """(tile, i, key + the index of the tile's first element, coefficients): updates element i."""
+    apply, real = spec.rule.apply, spec.real
+
+    @cache
+    def operand(at: int) -> tuple[Callable[..., float], Callable[..., None]]:
+        return _operand(at, spec.formats[at], real, access)
+
+    def slot(name: str) -> tuple[Callable[..., float], Callable[..., None]]:
+        return operand(FIRST_SLOT + spec.slots.index(name)) if name in spec.slots else _absent(real)
+
+    (read_p, write_p), (read_g, _) = operand(PARAM), operand(GRAD)
+    read_state, write_state = _state([slot(each.name) for each in spec.rule.slots])
+    read_average, write_average = slot(AVERAGE)
 
     @scalar
-    def advance(tile: Any, i: int, c: Numbers) -> None:
-        g_scale, penalty, p_scale = c[:3]
-        p = read(tile, PARAM, i)
-        g = g_scale * read(tile, GRAD, i)
-        if penalty:  # or an infinite parameter, such as a mask, would give 0·∞
-            g = g + penalty * p
-        p, state = apply(p_scale * p, g, load(tile, i), c[3:])
-        write(tile, PARAM, i, p)
-        store(tile, i, state)
+    def advance(tile: Any, i: int, key: Any, c: Numbers) -> None:
+        g_scale, penalty, shrink, newest, stochastic = c[:_COMMON]
+        p, g = read_p(tile, i), g_scale * read_g(tile, i)
+        # Conditions, because a parameter may be infinite, as a mask is, and 0·∞ is NaN.
+        g = g + penalty * p if penalty else g
+        p = (real(1) - shrink) * p if shrink else p
+        updated, state = apply(p, g, read_state(tile, i), c[_COMMON:])
+        noise = scramble(np.uint32(key + np.uint32(i)))
+        write_p(tile, i, updated, noise, stochastic != 0)
+        write_state(tile, i, state, noise)
+        average = read_average(tile, i)
+        moved = average + newest * (real(updated) - average)
+        write_average(tile, i, average if average == updated else moved, noise, False)
 
     return advance
 
 
+def _operand(at: int, format_: Format, real: Any, access: Access) -> tuple[Any, Any]:
+    (load, store), decode, encode = access(format_), format_.decode, format_.encode
+    mixer = np.uint32(pow(0x9E3779B1, at, 2**32))  # so that operands do not round in step
+
+    @scalar
+    def read(tile: Any, i: int) -> float:
+        return real(decode(load(tile, at, i)))
+
+    @scalar
+    def write(tile: Any, i: int, value: float, noise: Any, stochastic: bool) -> None:
+        store(tile, at, i, encode(value, np.uint32(noise * mixer), stochastic))
+
+    return read, write
+
+
+@cache
+def _absent(real: Any) -> tuple[Any, Any]:
+    @scalar
+    def read(tile: Any, i: int) -> float:
+        return real(0)
+
+    @scalar
+    def write(tile: Any, i: int, value: float, noise: Any, stochastic: bool) -> None:
+        pass
+
+    return read, write
+
+
 @scalar
-def _load_nothing(tile: Any, i: int) -> Numbers:
+def _read_nothing(tile: Any, i: int) -> Numbers:
     return ()
 
 
 @scalar
-def _store_nothing(tile: Any, i: int, state: Numbers) -> None:
+def _write_nothing(tile: Any, i: int, state: Numbers, noise: Any) -> None:
     pass
 
 
-def _state_access(
-    operands: list[int], dtype: Any, read: Read, write: Write
-) -> tuple[Callable[[Any, int], Numbers], Callable[[Any, int, Numbers], None]]:
-    """Functions that move a state tuple, unrolled by recursion. Operand -1 is not stored."""
-    if not operands:
-        return _load_nothing, _store_nothing
-    load_earlier, store_earlier = _state_access(operands[:-1], dtype, read, write)
-    slot, operand = len(operands) - 1, operands[-1]
+def _state(slots: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+    """Functions that move the whole state tuple, unrolled by recursion."""
+    if not slots:
+        return _read_nothing, _write_nothing
+    (read_earlier, write_earlier), (read_last, write_last) = _state(slots[:-1]), slots[-1]
+    last = len(slots) - 1
 
     @scalar
-    def load(tile: Any, i: int) -> Numbers:
-        value = read(tile, operand, i) if operand >= 0 else dtype(0)
-        return load_earlier(tile, i) + (value,)  # noqa: RUF005 (Numba cannot unpack here)
+    def read(tile: Any, i: int) -> Numbers:
+        return read_earlier(tile, i) + (read_last(tile, i),)  # noqa: RUF005 (Numba cannot unpack)
 
     @scalar
-    def store(tile: Any, i: int, state: Numbers) -> None:
-        store_earlier(tile, i, state)
-        if operand >= 0:
-            write(tile, operand, i, state[slot])
+    def write(tile: Any, i: int, state: Numbers, noise: Any) -> None:
+        write_earlier(tile, i, state, noise)
+        write_last(tile, i, state[last], noise, True)  # to nearest, slow averages would freeze
 
-    return load, store
+    return read, write

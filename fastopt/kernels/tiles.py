@@ -15,6 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastopt.kernels.compiler import compiled
+
 
 def _vector_unit() -> tuple[int, int]:
     """Bytes in a vector register, and how many there are, on the CPU that Numba compiles for."""
@@ -219,3 +221,42 @@ def copy_vector(context: Any, dtype: Any, source: Any, target: Any) -> Any:
         v.store(v.load(args[1]), args[2])
 
     return types.void(dtype, types.int64, types.int64), generate
+
+
+_SIXTEEN = ir.VectorType(ir.IntType(16), 16)
+
+
+@intrinsic
+def largest_of_16(context: Any, address: Any) -> Any:
+    """The largest of 16 uint16s, ignoring their top bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = builder.load(builder.inttoptr(args[0], _SIXTEEN.as_pointer()), align=2)
+        kind = ir.FunctionType(_SIXTEEN.element, [_SIXTEEN])
+        reduce = cgutils.get_or_insert_function(
+            builder.module, kind, "llvm.vector.reduce.umax.v16i16"
+        )
+        return builder.call(reduce, [builder.and_(values, _SIXTEEN([0x7FFF] * 16))])
+
+    return types.uint16(types.int64), generate
+
+
+@intrinsic
+def spread_over_16(context: Any, address: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        one = builder.insert_element(_SIXTEEN(None), args[1], _LANE(0))
+        values = builder.shuffle_vector(one, one, ir.VectorType(_LANE, 16)(None))
+        builder.store(values, builder.inttoptr(args[0], _SIXTEEN.as_pointer()), align=2)
+
+    return types.void(types.int64, types.uint16), generate
+
+
+@compiled
+def total_of(values: Any, count: int) -> float:
+    """A float64 sum in a fixed order. Four partial sums hide the latency of an addition."""
+    a = b = c = d = 0.0
+    for i in range(0, count - 3, 4):
+        a, b, c, d = a + values[i], b + values[i + 1], c + values[i + 2], d + values[i + 3]
+    for i in range(count & ~3, count):
+        a += values[i]
+    return (a + b) + (c + d)

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 
 from fastopt.kernels._pool cimport seconds_now
 from fastopt.kernels._table cimport Table
-from fastopt.kernels._update cimport run_update
+from fastopt.kernels._update cimport run_norm, run_update
 from fastopt.train._engine cimport Engine
 
 cdef double SECONDS_PER_CALL = 0.04
@@ -66,6 +66,8 @@ cdef class Stepper:
                         break
                     for at in range(self.table.work.count):
                         (<double*>self.table.work.rows[at].settings)[0] = rates[steps, self.table.work.rows[at].group]
+                    if self.table.work.control:
+                        run_norm(&self.table.work)
                     run_update(&self.table.work)
                     losses[steps] = loss
                     self.loss_sum += loss * size

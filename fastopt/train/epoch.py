@@ -22,7 +22,9 @@ def positions_in(model: MLP, optimizer: Optimizer) -> list[list[int]]:
     """For each group, where its parameters stand in `model.params`. Others stay frozen."""
     index = {id(param): at for at, param in enumerate(model.params)}
     if not all(id(param) in index for param in optimizer.params):
-        raise ValueError("the optimizer must be made from this model's params, or some of them")
+        raise ValueError(
+            "the optimizer must be made from this model's params, which are on the CPU"
+        )
     return [[index[id(param)] for param in group.params] for group in optimizer.groups]
 
 
@@ -33,6 +35,8 @@ def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
     with model.engine(loader.dataset, order, weighting) as engine:
         grads = engine.workspace.grads
         table = optimizer.table([[grads[at] for at in g] for g in positions_in(model, optimizer)])
+        if optimizer.clip:
+            optimizer.clip.attach(table)
         unit = model.unit_weight(weighting)
         stepper = Stepper(engine, table, loader.rows, loader.batch_size, cursor.batch, unit)
         stepper.loss_sum, stepper.ceiling = progress.loss_sum, progress.ceiling or math.inf

@@ -77,6 +77,8 @@ def _check_arguments(
     for value, kind in ((model, MLP), (optimizer, Optimizer), (loader, Loader)):
         if not isinstance(value, kind):
             raise TypeError(f"expected a fastopt.{kind.__name__}, got {type(value).__name__}")
+    if loader.on_gpu:
+        raise ValueError("fit runs on the CPU: make the loader with no device")
     positions_in(model, optimizer)
     model.dataset(loader.dataset)
     if not len(loader):

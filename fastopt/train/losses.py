@@ -11,6 +11,7 @@ import numpy as np
 from fastopt.kernels.compiler import compiled
 from fastopt.kernels.matmul import size_of
 from fastopt.kernels.memory import pointer
+from fastopt.kernels.tiles import total_of
 from fastopt.scalar import scalar
 from fastopt.train.elementary import exp_negative, log1p_fraction
 from fastopt.train.plan import LOGISTIC, SOFTMAX, Layer, Plan
@@ -68,17 +69,6 @@ def _score_softmax(dtype: Any, plan: Plan, top: Layer, y: Any, slopes: Any) -> N
         if chosen[i] == chosen[i]:
             row[int(y[i])] -= slopes[i]
         y[i] = math.log(dtype(total)) - chosen[i]
-
-
-@compiled
-def total_of(values: Any, count: int) -> float:
-    """A float64 sum in a fixed order. Four partial sums hide the latency of an addition."""
-    a = b = c = d = 0.0
-    for i in range(0, count - 3, 4):
-        a, b, c, d = a + values[i], b + values[i + 1], c + values[i + 2], d + values[i + 3]
-    for i in range(count & ~3, count):
-        a += values[i]
-    return (a + b) + (c + d)
 
 
 @compiled

@@ -9,10 +9,10 @@ from fastopt.kernels.compiler import compile_kernel, compiled
 from fastopt.kernels.devices import CACHE_LINE
 from fastopt.kernels.matmul import DEPTH, multiply, size_of, transpose, vectors_in
 from fastopt.kernels.memory import address_of, pointer, read_tuple
-from fastopt.kernels.tiles import GATE, KEEP, RECTIFY, Product, dot
+from fastopt.kernels.tiles import GATE, KEEP, RECTIFY, Product, dot, total_of
 from fastopt.scalar import scalar
 from fastopt.train.elementary import tanh
-from fastopt.train.losses import score, total_of
+from fastopt.train.losses import score
 from fastopt.train.plan import (
     BACKWARD,
     FIRST_TILE,

@@ -65,6 +65,7 @@ class Checkpoint:
             "optimizer": saved["rule"],
             "lr": saved["lr"],
             "optimizer settings": groups,
+            "clip_norm": saved["clip"] and saved["clip"]["max_norm"],
             "data": hashlib.sha256(b"".join(array.tobytes() for array in sample)).hexdigest()[:12],
         } | {key: loader[key] for key in loader.keys() - {"version", "epoch", "batch"}}
 

@@ -1,0 +1,195 @@
+"""Runs tables on one GPU. A step queues a copy and a launch, and waits for nothing."""
+
+import ctypes
+import re
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastopt.kernels._table import BLOCK_ELEMENTS, FIELDS, Table
+from fastopt.kernels._views import DeviceArray
+from fastopt.kernels.cuda import needs_extra
+from fastopt.kernels.cuda.driver import Allocation, Context, Event, call, cu, is_capturing
+from fastopt.kernels.cuda.streams import current_streams, handle_of
+from fastopt.kernels.formats import FORMATS
+
+with needs_extra():
+    from fastopt.kernels.cuda import kernel as kernels
+
+LENGTH, FORMAT, GROUP, SETTINGS, FIRST_BLOCK = map(
+    FIELDS.index, ("length", "format", "group", "settings", "first_block")
+)
+_MOST_IN_FLIGHT = 256
+
+
+class Launch(NamedTuple):
+    """Adjacent rows that share a kernel."""
+
+    kernel: Any
+    rows: int
+    count: int  # type: ignore[assignment]
+    blocks: int
+
+
+class Staging:
+    """One step's table, on the host and on the device. It is not reused until that step is done."""
+
+    def __init__(self, context: Context, nbytes: int) -> None:
+        self.nbytes = 1 << max(nbytes.bit_length(), 14)
+        self.pinned = Allocation(context, self.nbytes, pinned=True)
+        self.words = np.asarray(self.pinned).view(np.int64)
+        self.device, self.finished = Allocation(context, self.nbytes), Event()
+
+
+class Gpu:
+    """Has the methods of `devices.Host`."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self.context = number, Context(number)
+        self._functions: dict[Any, Any] = {}
+        self._stagings: deque[Staging] = deque()
+        self._outgrown: list[Staging] = []  # freeing would wait for the device
+        self._lock = threading.Lock()
+        with self.context:
+            self._fence = Event()
+
+    def zeros(self, nbytes: int) -> Allocation:
+        memory = Allocation(self.context, nbytes)
+        with self.context:
+            call(cu.cuMemsetD8, memory.address, 0, memory.nbytes)
+            call(cu.cuCtxSynchronize)  # it may first be used on any stream
+        return memory
+
+    def view(
+        self, memory: Any, offset: int, dtype: Any, shape: Sequence[int], strides: Sequence[int]
+    ) -> DeviceArray:
+        return DeviceArray(memory, memory.address + offset, self.number, dtype, shape, strides)
+
+    def address(self, memory: Allocation) -> int:
+        return memory.address
+
+    def download(self, memory: Allocation, nbytes: int) -> np.ndarray:
+        data = np.empty(nbytes, np.uint8)
+        with self.context:
+            call(cu.cuCtxSynchronize)
+            call(cu.cuMemcpyDtoH, data.ctypes.data, memory.address, nbytes)
+        return data
+
+    def upload(self, memory: Allocation, data: np.ndarray) -> None:
+        with self.context:
+            call(cu.cuMemcpyHtoD, memory.address, data.ctypes.data, data.nbytes)
+            call(cu.cuCtxSynchronize)
+
+    def run(self, table: Table, stream: Any = None) -> None:
+        def kernel_for(group: int, number: int) -> Any:
+            return kernels.update_kernel(table.groups[group][0].specs[number])
+
+        with self._staged(table, stream, kernel_for) as (handle, launches, layouts, _):
+            for index, (kernel, rows, count, blocks) in enumerate(launches):
+                self._launch(kernel, blocks, handle, rows, count, layouts, table.control, not index)
+        table.mark_written()
+
+    def measure(self, table: Table, stream: Any = None) -> None:
+        def kernel_for(group: int, number: int) -> Any:
+            return kernels.norm_kernel(FORMATS[number])
+
+        with self._staged(table, stream, kernel_for, sums=True) as (
+            handle,
+            launches,
+            layouts,
+            sums,
+        ):
+            done = 0
+            for kernel, rows, count, blocks in launches:
+                self._launch(kernel, blocks, handle, rows, count, layouts, 0, sums + 8 * done)
+                done += blocks
+            self._launch(kernels.total_kernel, 1, handle, sums, done, 0, table.control, 0)
+
+    @contextmanager
+    def _staged(
+        self, table: Table, stream: Any, kernel_for: Any, sums: bool = False
+    ) -> Iterator[tuple[int, list[Launch], int, int]]:
+        """Queue the table's upload. Yields the stream, launches, and addresses of layouts and sums."""
+        table.check()
+        streams = (
+            current_streams(table.owners, self.number) if stream is None else [handle_of(stream)]
+        )
+        rows, layouts = table.export()
+        rows, runs = _sorted_by_kernel(rows, kernel_for)
+        blocks = np.maximum(-(-rows[:, LENGTH] // BLOCK_ELEMENTS), 1)
+        settings = [values.view(np.int64) for _, values in table.groups]
+        starts = np.cumsum([rows.size + len(layouts), *map(len, settings)])
+        with self._lock, self.context:
+            if is_capturing(streams[0]):
+                raise RuntimeError(
+                    "a fastopt step cannot be captured in a CUDA graph, because a replay would "
+                    "not see new rates or addresses: call step outside the graph"
+                )
+            for kernel, _ in runs:  # compile first: a failure must not leave half a step done
+                self._function(kernel)
+            words = int(starts[-1])
+            staging = self._take_staging(8 * (words + (int(blocks.sum()) if sums else 0)))
+            base, launches = staging.device.address, []
+            rows[:, SETTINGS] = base + 8 * starts[rows[:, GROUP]]
+            for kernel, run in runs:
+                ends = np.cumsum(blocks[run])
+                rows[run, FIRST_BLOCK] = ends - blocks[run]
+                address = base + run.start * rows.strides[0]
+                launches.append(Launch(kernel, address, run.stop - run.start, int(ends[-1])))
+            np.concatenate([rows.ravel(), layouts, *settings], out=staging.words[:words])
+            for other in streams[1:]:
+                self._fence.record(other)
+                self._fence.hold(streams[0])
+            try:
+                call(cu.cuMemcpyHtoDAsync, base, staging.pinned.address, 8 * words, streams[0])
+                yield streams[0], launches, base + rows.nbytes, base + 8 * words
+            finally:
+                staging.finished.record(streams[0])
+                self._stagings.append(staging)
+            for other in streams[1:]:  # or its allocator might reuse a gradient too soon
+                staging.finished.hold(other)
+
+    def _take_staging(self, nbytes: int) -> Staging:
+        if len(self._stagings) >= _MOST_IN_FLIGHT:
+            self._stagings[0].finished.wait()
+        while self._stagings and self._stagings[0].finished.done():
+            staging = self._stagings.popleft()
+            if staging.nbytes >= nbytes:
+                return staging
+            self._outgrown.append(staging)
+        return Staging(self.context, nbytes)
+
+    def _function(self, kernel: Any) -> Any:
+        if kernel not in self._functions:
+            ptx = kernels.compile_to_ptx(kernel, self.context.capability)
+            name = re.findall(r"\.entry\s+([\w$]+)", ptx)[0]
+            module = call(cu.cuModuleLoadData, ptx.encode() + b"\0")
+            self._functions[kernel] = call(cu.cuModuleGetFunction, module, name.encode())
+        return self._functions[kernel]
+
+    def _launch(self, kernel: Any, blocks: int, stream: int, *words: int) -> None:
+        arguments = tuple(map(int, words)), (ctypes.c_int64,) * len(words)
+        shape = blocks, 1, 1, kernels.THREADS, 1, 1
+        call(cu.cuLaunchKernel, self._function(kernel), *shape, 0, stream, arguments, 0)
+
+
+def _sorted_by_kernel(
+    rows: np.ndarray, kernel_for: Any
+) -> tuple[np.ndarray, list[tuple[Any, slice]]]:
+    kinds = rows[:, GROUP] * len(FORMATS) + rows[:, FORMAT]
+    by_kind = {kind: kernel_for(*divmod(kind, len(FORMATS))) for kind in set(kinds.tolist())}
+    distinct = list(dict.fromkeys(by_kind[kind] for kind in sorted(by_kind)))
+    if len(distinct) == 1:
+        return rows, [(distinct[0], slice(0, len(rows)))]
+    ranks = np.array([distinct.index(by_kind[kind]) for kind in kinds.tolist()])
+    ends = np.cumsum(np.bincount(ranks)).tolist()
+    runs = zip(distinct, map(slice, [0, *ends], ends), strict=False)
+    return rows[np.argsort(ranks, kind="stable")], list(runs)
+
+
+gpu = cache(Gpu)

@@ -1,0 +1,157 @@
+"""The compiled CUDA kernels, checked without a GPU."""
+
+import itertools
+import re
+import shutil
+import subprocess
+from types import FunctionType, ModuleType, SimpleNamespace
+
+import numba
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from numpy.testing import assert_array_equal
+
+import fastopt as fo
+from fastopt.functional import configure
+from fastopt.kernels._table import FIELDS
+from fastopt.kernels._views import layout_of
+from fastopt.kernels.formats import FORMATS
+from tests.reference import OPTIONS
+
+pytestmark = pytest.mark.ptx
+kernels = pytest.importorskip("fastopt.kernels.cuda.kernel", exc_type=ImportError)
+
+FEATURES = {
+    "rule": [
+        *((name, ()) for name in OPTIONS),
+        ("SGD", (("momentum", 0.9),)),
+        ("RMSprop", (("momentum", 0.9), ("centered", True))),
+        ("Adam", (("amsgrad", True),)),
+    ],
+    "dtype": [np.float32, np.float64, bfloat16, np.float16],
+    "state_dtype": [None, "bfloat16", "int8"],
+    "ema": [None, 0.9],
+    "capability": [(8, 0), (9, 0)],
+}
+
+
+def pairwise_cover():
+    """Greedily, cases among which every two features' values meet."""
+    cases = list(itertools.product(*FEATURES.values()))
+    pairs = {case: set(itertools.combinations(enumerate(case), 2)) for case in cases}
+    missing, chosen = set().union(*pairs.values()), []
+    while missing:
+        chosen.append(max(cases, key=lambda case: len(pairs[case] & missing)))
+        missing -= pairs[chosen[-1]]
+    return chosen
+
+
+COVER = pairwise_cover()
+
+
+def name_of(case):
+    (rule, options), dtype, state_dtype, ema, (major, _) = case
+    return "-".join(
+        map(str, (rule, *dict(options), dtype.__name__, state_dtype, ema, f"sm{major}0"))
+    )
+
+
+def optimizer_for(case, param):
+    (name, options), _, state_dtype, ema, _ = case
+    return getattr(fo, name)(param, 0.1, state_dtype=state_dtype, ema=ema, **dict(options))
+
+
+def spec_of(optimizer):
+    settings = optimizer.rule.resolve(optimizer.groups[0].settings)
+    return configure(optimizer.rule, settings)[0].specs[layout_of(optimizer.params[0])[1]]
+
+
+@pytest.fixture
+def compile_and_assemble(monkeypatch, tmp_path):
+    def run(kernel, capability):
+        device = SimpleNamespace(compute_capability=capability)
+        monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
+        ptx = kernels.compile_to_ptx(kernel, capability)
+        assert f".target sm_{capability[0]}0" in ptx
+        assert len(re.findall(r"\.entry\s+[\w$]+", ptx)) == 1
+        if shutil.which("ptxas"):
+            (tmp_path / "k.ptx").write_text(ptx)
+            command = ["ptxas", "-v", f"-arch=sm_{capability[0]}0", "k.ptx"]
+            done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+            assert set(re.findall(r"(\d+) bytes spill", done.stderr)) == {"0"}
+            registers = int(re.search(r"Used (\d+) registers", done.stderr)[1])
+            assert registers * kernels.THREADS <= 65536
+        return ptx
+
+    return run
+
+
+def after_barrier(ptx):
+    """The instructions that can run once the coefficients are ready: the per-element work."""
+    lines = [line.strip() for line in ptx[ptx.index(".entry") :].splitlines()]
+    labels = {line[:-1]: at for at, line in enumerate(lines) if line.endswith(":")}
+    pending = [at for at, line in enumerate(lines) if line.startswith(("bar.sync", "barrier.sync"))]
+    seen = set()
+    while pending:
+        if (at := pending.pop()) not in seen:
+            seen.add(at)
+            if jump := re.search(r"\bbra(?:\.uni)?\s+(\S+);", lines[at]):
+                pending.append(labels[jump[1]])
+            if not lines[at].startswith(("bra", "ret")):
+                pending.append(at + 1)
+    return "\n".join(lines[at] for at in sorted(seen))
+
+
+def test_the_cover_is_small():
+    assert len(COVER) + 2 * len(FORMATS) <= 60
+
+
+@pytest.mark.parametrize("case", COVER, ids=name_of)
+def test_update_kernels(compile_and_assemble, case):
+    spec = spec_of(optimizer_for(case, np.zeros(1, case[1])))
+    work = after_barrier(compile_and_assemble(kernels.update_kernel(spec), case[-1]))
+    wide = r"\.global(?:\.nc)?\.(?:v4\.[buf]32|v2\.[buf]64)"
+    assert len(re.findall("ld" + wide, work)) >= len(spec.formats)
+    assert len(re.findall("st" + wide, work)) >= len(spec.formats) - 1
+    assert "approx" not in work
+    assert "call" not in work
+    if case[1] is not np.float64:
+        assert ".f64" not in work
+
+
+@pytest.mark.parametrize("capability", FEATURES["capability"])
+def test_norm_kernels(compile_and_assemble, capability):
+    for format_ in FORMATS[1:5]:
+        assert "ld.global.v" in compile_and_assemble(kernels.norm_kernel(format_), capability)
+    assert "add.f64" in compile_and_assemble(kernels.total_kernel, capability)
+
+
+def on_the_cpu(kernel):
+    """The kernel as one thread of one block, compiled with the types that the simulator lacks."""
+
+    def module(**members):
+        made = ModuleType("stand_in")
+        vars(made).update(members)
+        return made
+
+    nothing, arrays = numba.njit(lambda: None), module(array=np.zeros)
+    indices = {"threadIdx": module(x=0), "blockIdx": module(x=0), "blockDim": module(x=1)}
+    cuda = module(**indices, shared=arrays, local=arrays, syncthreads=nothing, threadfence=nothing)
+    names = kernel.__globals__ | {"cuda": cuda}
+    return numba.njit(FunctionType(kernel.__code__, names, closure=kernel.__closure__))
+
+
+@pytest.mark.parametrize("case", COVER[:12], ids=name_of)
+def test_the_typed_kernel_gives_the_cpu_kernels_bits(rng, case):
+    kernel = on_the_cpu(kernels.update_kernel(spec_of(optimizer_for(case, np.zeros(1, case[1])))))
+    for cut in (lambda a: a[0], lambda a: a[:, 1::3].T):
+        start, grad = (rng.standard_normal((3, 101)).astype(case[1]) for _ in "ab")
+        ours, expected = (optimizer_for(case, cut(start.copy())) for _ in "ab")
+        for _ in range(3):
+            expected.step(cut(grad))
+            rows, layouts = ours.table([[cut(grad)]]).export()
+            kernel(rows.ctypes.data, 1, layouts.ctypes.data, 0, 0)
+            assert rows[0, FIELDS.index("arrivals")] == 1
+        assert_array_equal(ours.params[0].astype(float), expected.params[0].astype(float))
+        np.testing.assert_equal(ours.state_dict()["groups"], expected.state_dict()["groups"])
