@@ -4,7 +4,7 @@ A copy is a rule with no arithmetic, so it serves every device, layout and forma
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from fastopt.functional import init_state, update
@@ -36,13 +36,13 @@ def copy(
 
 
 @contextmanager
-def swapped_in(pairs: Sequence[tuple[Any, Any]]) -> Iterator[None]:
+def swapped_in(*by_device: Sequence[tuple[Any, Any]]) -> Iterator[None]:
     """For each (parameter, replacement), overwrite the parameter until the block ends."""
-    params, replacements = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    originals = init_state(_RULES[0], params)["x"]
-    copy(params, originals, from_slot=False)
-    try:
-        copy(params, replacements, from_slot=True)
+    with ExitStack() as restore:
+        for pairs in by_device:
+            params, replacements = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+            originals = init_state(_RULES[0], params)["x"]
+            copy(params, originals, from_slot=False)
+            restore.callback(copy, params, originals, from_slot=True)
+            copy(params, replacements, from_slot=True)
         yield
-    finally:
-        copy(params, originals, from_slot=True)

@@ -55,8 +55,8 @@ class Loader:
         self.batch_size = whole("batch_size", batch_size, 1)
         self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
         self.seed = whole("seed", seed, 0)
-        self.world_size = whole("world_size", world_size, 1, 2**31)
-        self.rank = whole("rank", rank, 0, self.world_size - 1)
+        self._world_size = whole("world_size", world_size, 1, 2**31)
+        self._rank = whole("rank", rank, 0, self._world_size - 1)
         self._uploader = None
         if device is not None and str(device) != "cpu":
             from fastopt.data.upload import Uploader
@@ -64,6 +64,17 @@ class Loader:
             self._uploader = Uploader(device)
         self._cursor = Cursor(0, 0)
         self._resuming = True
+
+    def _place(self) -> tuple[int, int]:
+        return self._rank, self._world_size
+
+    @property
+    def rank(self) -> int:
+        return self._place()[0]
+
+    @property
+    def world_size(self) -> int:
+        return self._place()[1]
 
     @property
     def rows(self) -> int:
@@ -84,9 +95,7 @@ class Loader:
         return self._cursor, self.dataset.order(key, self.rank, self.world_size)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        return self._batches(*self.begin_epoch())
-
-    def _batches(self, cursor: Cursor, order: Order) -> Iterator[tuple[Any, ...]]:
+        cursor, order = self.begin_epoch()
         size, rows = self.batch_size, self.rows
         chunk_bytes = _UPLOAD_BYTES if self._uploader else _CHUNK_BYTES
         together = chunk_bytes // (size * max(self.dataset.row_bytes, 1))

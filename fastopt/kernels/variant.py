@@ -48,7 +48,7 @@ class Variant:
             raise ValueError(
                 f"{rule.name} would store {len(slots)} slots; the limit is {MAX_SLOTS}"
             )
-        self.rule, self.slots = rule, slots
+        self.rule, self.slots, self.state_dtype = rule, slots, state_dtype
         compact = next((f for f in FORMATS[3:] if f and f.name == state_dtype), None)
         self.specs: dict[int, Spec] = {}
         # For _table.pyx: by a parameter's format number, those of all operands, and the kernel.

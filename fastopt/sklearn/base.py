@@ -1,0 +1,223 @@
+"""What the classifier and the regressor share."""
+
+import warnings
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import train_test_split
+from sklearn.utils import assert_all_finite, check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastopt.data.dataset import Dataset
+from fastopt.data.loader import Loader
+from fastopt.optimizer import Optimizer
+from fastopt.sklearn.solver import Plateau, initialise, loss_scale, make_optimizer
+from fastopt.train.errors import DataError, DivergenceError
+from fastopt.train.history import History
+from fastopt.train.loop import fit
+from fastopt.train.model import MLP, Parameters
+from fastopt.train.weights import weigh
+
+_SUPPORTED = {"activation": ("relu", "tanh"), "solver": ("adam", "sgd"), "loss": ("squared_error",)}
+
+
+@dataclass(repr=False, eq=False)
+class BaseMLP(BaseEstimator):
+    """The fields are scikit-learn's arguments, with its defaults and meanings."""
+
+    hidden_layer_sizes: Any = (100,)
+    activation: str = "relu"
+    _: KW_ONLY
+    solver: str = "adam"
+    alpha: float = 0.0001
+    batch_size: Any = "auto"
+    learning_rate: str = "constant"
+    learning_rate_init: float = 0.001
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    random_state: Any = None
+    tol: float = 1e-4
+    verbose: Any = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    n_iter_no_change: int = 10
+    max_fun: int = 15000
+
+    def _encode(self, y: np.ndarray, first: bool, incremental: bool, classes: Any) -> Any:
+        """(targets, loss, outputs)"""
+        raise NotImplementedError
+
+    def _validation_score(self, X: np.ndarray, y: np.ndarray, weights: Any = None) -> float:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Train until the loss or validation score stalls, or for `max_iter` epochs."""
+        return self._fit(X, y, sample_weight)
+
+    @property
+    def coefs_(self) -> list[np.ndarray]:
+        return Parameters(self.model_.params[::2])
+
+    @coefs_.setter
+    def coefs_(self, values: list[np.ndarray]) -> None:
+        self.coefs_[:] = values
+
+    @property
+    def intercepts_(self) -> list[np.ndarray]:
+        return Parameters(self.model_.params[1::2])
+
+    @intercepts_.setter
+    def intercepts_(self, values: list[np.ndarray]) -> None:
+        self.intercepts_[:] = values
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _apply(self, method: str, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        # The kernel checks every value as it reads it, which saves a pass over X.
+        X = validate_data(self, X, reset=False, ensure_all_finite=False)
+        try:
+            return getattr(self.model_, method)(X)
+        except DataError:
+            assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
+            raise
+
+    def _check_settings(self, incremental: bool) -> list[int]:
+        self._validate_params()
+        for name, supported in _SUPPORTED.items():
+            if (value := getattr(self, name, supported[0])) not in supported:
+                raise ValueError(f"fastopt does not support {name}={value!r}; it has {supported}")
+        if self.early_stopping and incremental:
+            raise ValueError("partial_fit does not support early_stopping=True")
+        hidden = list(np.atleast_1d(self.hidden_layer_sizes))
+        if any(size <= 0 for size in hidden):
+            raise ValueError(f"hidden_layer_sizes must be > 0, got {self.hidden_layer_sizes}.")
+        return hidden
+
+    def _fit(
+        self, X: Any, y: Any, weights: Any, incremental: bool = False, classes: Any = None
+    ) -> Any:
+        hidden = self._check_settings(incremental)
+        first = not (hasattr(self, "model_") and (incremental or self.warm_start))
+        numeric = not is_classifier(self)
+        X, y = validate_data(self, X, y, reset=first, multi_output=True, y_numeric=numeric)
+        targets, loss, outputs = self._encode(y, first, incremental, classes)
+        arrays = [X, targets]
+        if weights is not None:
+            weights = np.full(len(X), weights) if np.isscalar(weights) else weights
+            arrays.append(check_array(weights, ensure_2d=False, input_name="sample_weight"))
+            if arrays[2].shape != (len(X),):
+                raise ValueError(f"sample_weight has shape {arrays[2].shape}, not {(len(X),)}")
+        random = check_random_state(self.random_state)
+        if first:
+            dtype = np.float32 if X.dtype == np.float32 else np.float64
+            self._start(MLP([X.shape[1], *hidden, outputs], loss, self.activation, dtype), random)
+        elif (
+            X.shape[1],
+            *hidden,
+            outputs,
+        ) != self.model_.sizes or self.activation != self.model_.activation:
+            raise ValueError(f"cannot go on training {self.model_} with other layers or outputs")
+        held_out = None
+        if self.early_stopping:
+            stratify = targets if not numeric and outputs == 1 else None
+            split = {"test_size": self.validation_fraction, "stratify": stratify}
+            parts = train_test_split(*arrays, random_state=random, **split)
+            arrays, held_out = parts[::2], parts[1::2]
+            if len(held_out[0]) < 2:
+                raise ValueError("The validation set is too small. Increase 'validation_fraction'")
+        self._train(Dataset(*arrays), held_out, incremental, int(random.randint(2**31)))
+        return self
+
+    def _start(self, model: MLP, random: np.random.RandomState) -> None:
+        initialise(model, random)
+        self.model_, self._plateau = model, Plateau()
+        self.n_layers_, self.n_outputs_, self.t_ = len(model.sizes), model.sizes[-1], 0
+        self.out_activation_ = "identity" if model.loss == "squared" else model.loss
+        self.loss_curve_: list[float] = []
+        self.validation_scores_: Any = [] if self.early_stopping else None
+        self.best_loss_: float | None = None
+        self.best_validation_score_: float | None = None
+        self._solver_state: dict[str, Any] | None = None
+        self._rate = self.learning_rate_init
+        self._best: list[np.ndarray] | None = None
+
+    def _train(self, data: Dataset, held_out: Any, incremental: bool, seed: int) -> None:
+        model = self.model_
+        batch_size = min(200 if self.batch_size == "auto" else self.batch_size, len(data))
+        batch_weight = batch_size * weigh(data, model.loss, model.sizes[-1]).mean
+        carried = self._solver_state if incremental else None
+        carried = carried if carried and carried["rule"] == self.solver else None
+        self._rate = self._rate if carried else self.learning_rate_init
+        optimizer = make_optimizer(self, model, batch_weight, self._rate)
+        if carried:
+            # The moments carry over; the settings are this call's, as its batches may differ.
+            saved = optimizer.state_dict()
+            for group, earlier in zip(saved["groups"], carried["groups"], strict=True):
+                group["steps"], group["slots"] = earlier["steps"], group["slots"] | earlier["slots"]
+            optimizer.load_state_dict(saved)
+        self.n_iter_, epochs = 0, 1 if incremental else self.max_iter
+
+        def end_epoch(history: History) -> bool:
+            penalty = sum(np.square(w).sum() for w in self.coefs_) * self.alpha / 2 / batch_weight
+            reported = 0.5 if model.loss == "squared" else loss_scale(model)
+            self._record(history.loss[-1] * reported + float(penalty), len(data), held_out)
+            return self._adjust(optimizer)
+
+        try:
+            loader = Loader(data, batch_size, self.shuffle, seed + self.t_)
+            history = fit(model, optimizer, loader, epochs, progress=False, callback=end_epoch)
+            if not (incremental or history.stopped_early):
+                warnings.warn(
+                    f"Stochastic Optimizer: Maximum iterations ({epochs}) reached and the "
+                    "optimization hasn't converged yet.",
+                    ConvergenceWarning,
+                    stacklevel=4,
+                )
+        except KeyboardInterrupt:
+            warnings.warn("Training interrupted by user.", stacklevel=4)
+        except DivergenceError as error:
+            raise ValueError(str(error)) from error
+        self._solver_state = optimizer.state_dict()
+        if held_out and self._best:
+            model.params = self._best
+
+    def _record(self, loss: float, rows: int, held_out: Any) -> None:
+        self.n_iter_, self.t_, self.loss_ = self.n_iter_ + 1, self.t_ + rows, loss
+        self.loss_curve_.append(loss)
+        if self.verbose:
+            print(f"Iteration {self.n_iter_}, loss = {loss:.8f}")
+        if not held_out:
+            self._plateau.record(-loss, self.tol)
+            self.best_loss_ = -self._plateau.best
+            return
+        score = self._validation_score(*held_out)
+        self.validation_scores_ = [*(self.validation_scores_ or []), score]
+        if self.verbose:
+            print(f"Validation score: {score:f}")
+        if self._plateau.record(score, self.tol):
+            self.best_validation_score_ = score
+            self._best = [param.copy() for param in self.model_.params]
+
+    def _adjust(self, optimizer: Optimizer) -> bool:
+        """Set the next epoch's rate; True means stop. As in scikit-learn, Adam's is constant."""
+        schedule = self.learning_rate if self.solver == "sgd" else "constant"
+        rate, stalled = self._rate, self._plateau.epochs > self.n_iter_no_change
+        if schedule == "invscaling":
+            rate = self.learning_rate_init / (self.t_ + 1) ** self.power_t
+        elif schedule == "adaptive" and stalled and rate > 1e-6:
+            rate, stalled, self._plateau.epochs = rate / 5, False, 0
+        if rate != self._rate:
+            self._rate, optimizer.lr = rate, rate * loss_scale(self.model_)
+        return stalled

@@ -1,0 +1,99 @@
+"""Labels and targets, as scikit-learn takes and gives them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import neural_network
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import type_of_target
+
+from fastopt.sklearn.base import BaseMLP
+
+
+def _dense(y: Any) -> np.ndarray:
+    y = y.toarray() if hasattr(y, "toarray") else y
+    return column_or_1d(y, warn=True) if y.ndim == 2 and y.shape[1] == 1 else y
+
+
+class MLPClassifier(ClassifierMixin, BaseMLP):
+    """`sklearn.neural_network.MLPClassifier` for dense input, with the Adam and SGD solvers."""
+
+    _parameter_constraints = neural_network.MLPClassifier._parameter_constraints
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Any:
+        """One epoch over these rows. The first call must list all `classes`."""
+        if classes is None and not hasattr(self, "classes_"):
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        return self._fit(X, y, sample_weight, incremental=True, classes=classes)
+
+    def _encode(self, y: np.ndarray, first: bool, incremental: bool, classes: Any) -> Any:
+        y = _dense(y)
+        kind = type_of_target(y, input_name="y", raise_unknown=True)
+        if kind not in ("binary", "multiclass", "multilabel-indicator"):
+            raise ValueError(f"Unknown label type: {kind}. A classifier needs discrete classes.")
+        found = np.arange(y.shape[1]) if y.ndim == 2 else np.unique(y)
+        known = found if classes is None else np.unique(classes)
+        if not first:
+            if (classes is not None or not incremental) and not np.array_equal(
+                known, self.classes_
+            ):
+                raise ValueError(f"the classes were {self.classes_} and are now {known}")
+            known = self.classes_
+        if not np.isin(found, known).all():
+            raise ValueError(
+                f"`y` has classes not in `self.classes_`: {np.setdiff1d(found, known)}"
+            )
+        self.classes_ = known
+        if y.ndim == 2:
+            return y, "logistic", y.shape[1]
+        labels = np.searchsorted(known, y).astype(np.min_scalar_type(len(known)))
+        return (labels, "softmax", len(known)) if len(known) > 2 else (labels, "logistic", 1)
+
+    def _validation_score(self, X: np.ndarray, y: np.ndarray, weights: Any = None) -> float:
+        return accuracy_score(y, self.model_.predict(X), sample_weight=weights)
+
+    def predict(self, X: Any) -> np.ndarray:
+        labels = self._apply("predict", X)
+        return labels if labels.ndim == 2 else self.classes_.take(labels, mode="clip")
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._apply("predict_proba", X)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        return np.log(self.predict_proba(X))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class MLPRegressor(RegressorMixin, BaseMLP):
+    """`sklearn.neural_network.MLPRegressor` for dense input, with the Adam and SGD solvers."""
+
+    loss: str = "squared_error"
+
+    _parameter_constraints = neural_network.MLPRegressor._parameter_constraints
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """One epoch over these rows."""
+        return self._fit(X, y, sample_weight, incremental=True)
+
+    def _encode(self, y: np.ndarray, first: bool, incremental: bool, classes: Any) -> Any:
+        y = _dense(y)
+        return y, "squared", 1 if y.ndim == 1 else y.shape[1]
+
+    def _validation_score(self, X: np.ndarray, y: np.ndarray, weights: Any = None) -> float:
+        return r2_score(y, self.model_.predict(X), sample_weight=weights)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._apply("predict", X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

@@ -1,0 +1,48 @@
+"""scikit-learn's solver settings as a fastopt optimizer, and its rules for stopping."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastopt.optimizer import Optimizer
+from fastopt.optimizers import SGD, Adam
+from fastopt.train.model import MLP
+
+
+def loss_scale(model: MLP) -> float:
+    """scikit-learn sums over outputs and halves squared errors; fastopt takes plain means."""
+    return {"softmax": 1, "logistic": model.sizes[-1], "squared": model.sizes[-1] / 2}[model.loss]
+
+
+def make_optimizer(settings: Any, model: MLP, batch_weight: float, lr: float) -> Optimizer:
+    """Scaling the loss is the same as scaling SGD's rate, or dividing Adam's ε."""
+    scale = loss_scale(model)
+    decay = settings.alpha / batch_weight / scale
+    groups = [{"params": model.params[::2], "weight_decay": decay}, {"params": model.params[1::2]}]
+    if settings.solver == "adam":
+        betas = settings.beta_1, settings.beta_2
+        return Adam(groups, lr, betas, settings.epsilon / scale, eps_uncorrected=True)
+    nesterov = bool(settings.nesterovs_momentum and settings.momentum)
+    return SGD(groups, lr * scale, settings.momentum, nesterov=nesterov, lr_inside=True)
+
+
+def initialise(model: MLP, random: np.random.RandomState) -> None:
+    """The same draws as scikit-learn makes."""
+    for weights, biases in zip(model.params[::2], model.params[1::2], strict=True):
+        bound = math.sqrt(6 / sum(weights.shape))
+        weights[...] = random.uniform(-bound, bound, weights.shape)
+        biases[...] = random.uniform(-bound, bound, biases.shape)
+
+
+class Plateau:
+    """Counts the epochs in a row that failed to raise a score by `tol`."""
+
+    def __init__(self) -> None:
+        self.best, self.epochs = -math.inf, 0
+
+    def record(self, score: float, tol: float) -> bool:
+        """Whether this is the best score yet."""
+        self.epochs = self.epochs + 1 if score < self.best + tol else 0
+        improved, self.best = score > self.best, max(self.best, score)
+        return improved

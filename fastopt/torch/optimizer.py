@@ -1,0 +1,275 @@
+"""A `torch.optim.Optimizer` whose step is one fused kernel."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import torch
+
+from fastopt.clip import Clip
+from fastopt.functional import configure_given, run
+from fastopt.kernels._table import Table
+from fastopt.kernels.devices import device_for
+from fastopt.kernels.variant import Variant
+from fastopt.ranges import NON_NEGATIVE
+from fastopt.rule import AVERAGE, Rule
+from fastopt.torch import shards
+from fastopt.torch.state import conform, entries_of, exported
+from fastopt.transfer import swapped_in
+
+EXTRAS = {"clip_norm": None, "ema": None, "state_dtype": None, "stochastic_rounding": True}
+
+
+class _Names:
+    """Names a group's parameters in messages."""
+
+    def __init__(self, group: Mapping[str, Any], number: int, indices: Any) -> None:
+        self._group, self._number, self._indices = group, number, indices
+
+    def __getitem__(self, row: int) -> str:
+        index, names = self._indices[row], self._group.get("param_names")
+        return repr(names[index]) if names else f"{index} of group {self._number}"
+
+
+class Optimizer(torch.optim.Optimizer):
+    """Subclass it with a `rule` to bring one of your own to torch; settings are keywords.
+
+    Beside the rule's settings it takes `clip_norm`, `ema`, `state_dtype` and
+    `stochastic_rounding`, as `fastopt.Optimizer` does.
+    """
+
+    rule: ClassVar[Rule]
+    state_names: ClassVar[Mapping[str, str]] = {}  # torch's name for each slot
+
+    _clips: tuple[Clip, ...] = ()
+    _partition: tuple[Any, ...] = ()
+    _averaging = False
+
+    def __init__(self, params: Any, lr: Any = None, **settings: Any) -> None:
+        defaults = {name: self.rule.defaults[name] for name in ("lr", "weight_decay", "maximize")}
+        self._set_up(params, defaults | settings | ({} if lr is None else {"lr": lr}))
+        self.rule.resolve({k: v for k, v in settings.items() if k != "clip_norm"})
+
+    def _set_up(self, params: Any, defaults: dict[str, Any]) -> None:
+        # Torch's choices of implementation mean nothing here, and must not reach a checkpoint.
+        hints = {name: None for name in ("foreach", "fused") if name in defaults}
+        torch.optim.Optimizer.__init__(self, params, EXTRAS | defaults | hints)
+        self._partition = shards.enclosing_zero_group()
+        self._max_norm()
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        try:
+            self._configure(param_group)
+            for name in ("capturable", "differentiable"):
+                if param_group.get(name):
+                    raise ValueError(f"fastopt does not support {name}=True")
+            if any(param.is_complex() for param in param_group["params"]):
+                raise TypeError("fastopt does not support complex parameters")
+        except (TypeError, ValueError):
+            self.param_groups.pop()
+            raise
+
+    def _configure(self, group: Mapping[str, Any]) -> tuple[Variant, Any]:
+        """Read afresh at each step, because schedulers rewrite groups."""
+        known = self.rule.defaults
+        given = {k: v for k, v in group.items() if (k in known or k == "betas") and k != "lr"}
+        variant, values = configure_given(self.rule, given)
+        values = values.copy()
+        values[0] = NON_NEGATIVE.check("lr", group["lr"])
+        return variant, values
+
+    def _max_norm(self) -> float | None:
+        limit = self.param_groups[0].get("clip_norm")
+        for group in self.param_groups:
+            if group.get("clip_norm") != limit:
+                raise ValueError("clip_norm limits the joint norm, so all groups must agree on it")
+        if limit is None:
+            return None
+        if not self._clips or self._clips[0].max_norm != limit:
+            self._clips = (Clip(limit, self.skipped),)
+        return limit
+
+    @property
+    def grad_norm(self) -> float | None:
+        """With `clip_norm`, the last step's gradient norm before clipping."""
+        return self._clips[0].norm if self._clips else None
+
+    @property
+    def skipped(self) -> int:
+        """With `clip_norm`, the steps that were skipped because their norm was not finite."""
+        return self._clips[0].skipped if self._clips else 0
+
+    @torch.compiler.disable
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        if self._averaging:
+            raise RuntimeError("cannot step inside `with optimizer.averaged()`")
+        clipped = self._max_norm() is not None
+        try:
+            table = None if self._partition and clipped else self._plain_table()
+        except (KeyError, TypeError, ValueError):
+            table = None  # the general path mends the state, or raises with the real cause
+        if table is None:
+            self._step_in_parts(clipped)
+        else:
+            run(table, self._clips[0] if clipped else None)
+        return loss
+
+    def _plain_table(self) -> Table:
+        """The usual case: ordinary tensors on one device, with their state ready."""
+        table = Table()
+        for number, group in enumerate(self.param_groups):
+            params = group["params"]
+            indices: Any = range(len(params))
+            grads = [param.grad for param in params]
+            if any([grad is None for grad in grads]):  # noqa: C419 (a list is faster)
+                indices = [at for at in indices if grads[at] is not None]
+                params, grads = [params[at] for at in indices], [grads[at] for at in indices]
+            self._add(table, number, indices, params, grads, [self.state[p] for p in params])
+        return table
+
+    def _add(
+        self, table: Table, number: int, indices: Any, params: list, grads: list, states: list
+    ) -> None:
+        group = self.param_groups[number]
+        variant, values = self._configure(group)
+        keys = ["step", *(entry.key for entry in entries_of(variant, self.state_names))]
+        steps, *slots = ([state[key] for state in states] for key in keys)
+        salts = None if type(indices) is range else [(number << 24) + at for at in indices]
+        table.add(
+            variant, values, _Names(group, number, indices), params, grads, slots, steps, salts
+        )
+
+    def _step_in_parts(self, clipped: bool) -> None:
+        """A table for each device and way of sharding. No table runs until all are checked."""
+        tables: dict[tuple[Any, Any], Table] = {}
+        for number, group in enumerate(self.param_groups):
+            params, parts = group["params"], defaultdict(list)
+            entries = entries_of(self._configure(group)[0], self.state_names)
+            for at, param in enumerate(params):
+                if param.grad is not None:
+                    if param.grad.layout != torch.strided:
+                        raise RuntimeError("fastopt does not support sparse gradients")
+                    conform(param, self.state[param], entries)
+                    place = (
+                        shards.groups_sharing(param) + self._partition,
+                        shards.local(param).device,
+                    )
+                    parts[place].append(at)
+            for place, indices in parts.items():
+                chosen = [params[at] for at in indices]
+                states = [{k: shards.local(v) for k, v in self.state[p].items()} for p in chosen]
+                arrays = list(map(shards.local, chosen)), list(map(shards.local_grad, chosen))
+                self._add(tables.setdefault(place, Table()), number, indices, *arrays, states)
+        for table in tables.values():
+            table.check()
+        if clipped:
+            self._measure(tables)
+        for table in tables.values():
+            device_for(table.device).run(table)
+        moved = [p for group in self.param_groups for p in group["params"] if p.grad is not None]
+        torch.autograd.graph.increment_version(list(filter(shards.is_sharded, moved)))
+
+    def _measure(self, tables: dict[tuple[Any, Any], Table]) -> None:
+        if self._partition and not tables:  # this rank has no gradient, but the others wait for it
+            nccl = torch.distributed.get_backend(self._partition[0]) == "nccl"
+            nothing = torch.zeros(1, dtype=torch.float64, device="cuda" if nccl else "cpu")
+            torch.distributed.all_reduce(nothing, group=self._partition[0])
+        while len(self._clips) < len(tables):
+            self._clips += (Clip(self._clips[0].max_norm),)
+        parts = []
+        for clip, (place, table) in zip(self._clips, tables.items(), strict=False):
+            clip.attach(table)
+            device_for(table.device).measure(table)
+            parts.append((clip, *place))
+        if parts:
+            shards.join_norms(parts)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Put the `ema` average in the parameters for a block, then restore them bit for bit."""
+        groups = [group for group in self.param_groups if group.get("ema") is not None]
+        if not groups:
+            raise ValueError("there is no average: make the optimizer with ema=, such as 0.999")
+        if self._partition:
+            raise RuntimeError("under ZeroRedundancyOptimizer, no rank holds the whole average")
+        pairs = defaultdict(list)
+        for group in groups:
+            entries = entries_of(self._configure(group)[0], self.state_names)
+            for param in filter(self.state.get, group["params"]):
+                conform(param, self.state[param], entries)
+                pairs[param.device].append(
+                    (shards.local(param), shards.local(self.state[param][AVERAGE]))
+                )
+        outer, self._averaging = self._averaging, True
+        try:
+            with swapped_in(*pairs.values()):
+                yield
+        finally:
+            self._averaging = outer
+
+    def state_dict(self) -> dict[str, Any]:
+        """In torch's layout, so that its optimizers load it. 8-bit state is decoded."""
+        unsigned = {self.state_names.get(s.name, s.name) for s in self.rule.slots if s.nonnegative}
+
+        def translate(_: Any, saved: dict[str, Any]) -> None:
+            for param, key in _paired(self.param_groups, saved["param_groups"]):
+                if state := saved["state"].pop(key, None):
+                    saved["state"][key] = exported(param, state, unsigned)
+            for group in saved["param_groups"]:
+                if group.get("clip_norm") is not None:
+                    group["skipped"] = self.skipped
+
+        with self.register_state_dict_post_hook(translate, prepend=True):
+            return super().state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """From fastopt or torch. Torch's own loading would cast state to the parameter's dtype."""
+        states, counts = {}, []
+
+        def take_state(_: Any, saved: dict[str, Any]) -> dict[str, Any]:
+            sizes = [
+                [len(g["params"]) for g in gs] for gs in (self.param_groups, saved["param_groups"])
+            ]
+            if sizes[0] != sizes[1]:
+                return saved  # torch raises
+            groups = []
+            for own, other in zip(self.param_groups, saved["param_groups"], strict=True):
+                groups.append({k: own[k] for k in self.defaults if k in own} | other)
+                counts.append(groups[-1].pop("skipped", 0))
+                entries = entries_of(self._configure(groups[-1])[0], self.state_names)
+                for param, key in _paired([own], [other]):
+                    if state := dict(saved["state"].get(key, {})):
+                        self._check_complete(state, entries)
+                        conform(param, state, entries, fresh=True)
+                        states[param] = state
+            return saved | {"state": {}, "param_groups": groups}
+
+        def put_state(_: Any) -> None:
+            self.state.update(states)
+            limit = self.param_groups[0].get("clip_norm")
+            self._clips = () if limit is None else (Clip(limit, int(counts[0])),)
+
+        before = self.register_load_state_dict_pre_hook(take_state)
+        with before, self.register_load_state_dict_post_hook(put_state, prepend=True):
+            super().load_state_dict(state_dict)
+
+    def _check_complete(self, state: Mapping[str, Any], entries: list[Any]) -> None:
+        always = {self.state_names.get(s.name, s.name) for s in self.rule.slots if not s.needed_for}
+        for entry in entries:
+            if entry.name in always and entry.name not in state and entry.key not in state:
+                raise ValueError(f"the saved state has no {entry.name!r}: another rule wrote it")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_clips": self._clips[:1]}
+
+
+def _paired(groups: list[Any], saved_groups: list[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each parameter with its key in a state dict."""
+    for group, saved in zip(groups, saved_groups, strict=True):
+        yield from zip(group["params"], saved["params"], strict=True)

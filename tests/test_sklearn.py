@@ -1,0 +1,115 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import datasets, neural_network
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import fastopt.sklearn
+from fastopt.sklearn import MLPClassifier, MLPRegressor
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+X = np.random.default_rng(0).standard_normal((200, 5))
+TARGETS = {
+    "binary": ("MLPClassifier", np.where(X[:, 0] > X[:, 1] ** 2, "yes", "no")),
+    "multiclass": ("MLPClassifier", X[:, :4].argmax(1) * 10),
+    "multilabel": ("MLPClassifier", (X[:, :3] > 0).astype(int)),
+    "regression": ("MLPRegressor", X[:, 0] * X[:, 1]),
+    "multi-output": ("MLPRegressor", X[:, :3] ** 2),
+}
+
+
+def both(name, **settings):
+    return [getattr(module, name)(**settings) for module in (fastopt.sklearn, neural_network)]
+
+
+@parametrize_with_checks([MLPClassifier(max_iter=100), MLPRegressor(max_iter=100)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("name", ["MLPClassifier", "MLPRegressor"])
+def test_arguments_and_defaults_are_scikit_learns(name):
+    ours, theirs = both(name)
+    assert ours.get_params() == theirs.get_params()
+
+
+@pytest.mark.parametrize("task", TARGETS)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"epsilon": 1e-3, "alpha": 0.5},
+        {"activation": "tanh", "early_stopping": True, "n_iter_no_change": 2},
+        {"solver": "sgd", "learning_rate": "invscaling", "power_t": 0.1, "alpha": 0.5},
+        {"solver": "sgd", "learning_rate": "adaptive", "tol": 10, "n_iter_no_change": 1},
+        {"solver": "sgd", "nesterovs_momentum": False, "hidden_layer_sizes": ()},
+    ],
+    ids=str,
+)
+def test_unshuffled_training_gives_scikit_learns_weights(task, settings):
+    name, y = TARGETS[task]
+    shared = {"hidden_layer_sizes": (9, 7), "batch_size": 20, "max_iter": 30, "shuffle": False}
+    ours, theirs = (e.fit(X, y) for e in both(name, **shared | settings, random_state=3))
+    assert (ours.n_iter_, ours.t_) == (theirs.n_iter_, theirs.t_)
+    for a, b in zip(
+        [*ours.coefs_, *ours.intercepts_], theirs.coefs_ + theirs.intercepts_, strict=True
+    ):
+        assert_allclose(a, b, atol=1e-9)
+    assert_allclose(ours.loss_curve_, theirs.loss_curve_, 0.01)
+    if name == "MLPClassifier":
+        assert_array_equal(ours.predict(X), theirs.predict(X))
+        assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-9)
+
+
+def test_partial_fit_matches_across_a_pickle():
+    y, results = TARGETS["multiclass"][1], []
+    for estimator in both("MLPClassifier", shuffle=False, random_state=0, alpha=1):
+        for rows in (slice(0, 1), slice(1, 50), slice(50, 200)):
+            estimator.partial_fit(X[rows], y[rows], classes=[0, 10, 20, 30])
+            estimator = pickle.loads(pickle.dumps(estimator))
+        results.append(estimator.predict_proba(X))
+        with pytest.raises(ValueError, match="classes not in"):
+            estimator.partial_fit(X[:1], [7])
+    assert_allclose(*results, atol=1e-10)
+
+
+def test_grid_search_over_a_pipeline_with_a_data_frame():
+    iris = datasets.load_iris(as_frame=True)
+    names = pd.Series(iris.target_names[iris.target])
+    pipeline = make_pipeline(
+        StandardScaler().set_output(transform="pandas"), MLPClassifier(random_state=0)
+    )
+    search = GridSearchCV(pipeline, {"mlpclassifier__alpha": [1e-4, 100]}, n_jobs=2, cv=3)
+    assert search.fit(iris.data, names).best_score_ > 0.93
+    assert list(search.best_estimator_[-1].feature_names_in_) == list(iris.data)
+    assert set(search.predict(iris.data)) == set(names)
+
+
+@pytest.mark.parametrize(
+    ("name", "load"),
+    [
+        ("MLPClassifier", datasets.load_digits),
+        ("MLPClassifier", datasets.load_breast_cancer),
+        ("MLPRegressor", datasets.load_diabetes),
+    ],
+)
+def test_held_out_quality_is_no_worse(name, load):
+    X, y = load(return_X_y=True)
+    y = scale(y) if name == "MLPRegressor" else y
+    estimators = both(name, max_iter=60, random_state=0)
+    ours, theirs = (cross_val_score(e, scale(X), y, cv=3).mean() for e in estimators)
+    assert ours > theirs - 0.01
+
+
+@pytest.mark.parametrize(
+    "settings", [{"solver": "lbfgs"}, {"activation": "logistic"}, {"loss": "poisson"}]
+)
+def test_what_cannot_be_honoured_is_refused(settings):
+    with pytest.raises(ValueError, match=f"does not support {next(iter(settings))}="):
+        MLPRegressor(**settings).fit(X, X[:, 0])

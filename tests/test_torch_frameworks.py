@@ -1,0 +1,79 @@
+"""Lightning, the Hugging Face Trainer, and two processes under torchrun."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import fastopt as fo
+import fastopt.torch as ft
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_trains_clips_and_resumes(tmp_path):
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def __init__(self, kind):
+            super().__init__()
+            torch.manual_seed(0)
+            self.kind, self.layer = kind, torch.nn.Linear(3, 1)
+
+        def training_step(self, batch, _):
+            return (self.layer(batch[0])[:, 0] - batch[1]).square().mean()
+
+        def configure_optimizers(self):
+            optimizer = self.kind(self.parameters(), lr=0.05)
+            return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
+
+    X = np.random.default_rng(0).standard_normal((50, 3), np.float32)
+
+    def run(kind, epochs, resume=None):
+        module = Module(kind)
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+        trainer = lightning.Trainer(
+            max_epochs=epochs, gradient_clip_val=0.5, accelerator="cpu", **quiet
+        )
+        trainer.fit(module, ft.Loader(fo.Dataset(X, X.sum(1)), 8), ckpt_path=resume)
+        trainer.save_checkpoint(tmp_path / "last.ckpt")
+        return list(module.parameters())
+
+    expected = run(torch.optim.AdamW, 4)
+    run(ft.AdamW, 2)
+    assert_close(run(ft.AdamW, 4, tmp_path / "last.ckpt"), expected)
+
+
+def test_the_hugging_face_trainer_trains_and_resumes(tmp_path):
+    import transformers
+
+    tokens = torch.randint(50, (32, 8), generator=torch.Generator().manual_seed(0))
+    config = transformers.GPT2Config(vocab_size=50, n_positions=8, n_embd=16, n_layer=1, n_head=2)
+
+    def run(kind, resume=None):
+        torch.manual_seed(0)
+        model = transformers.GPT2LMHeadModel(config)
+        arguments = transformers.TrainingArguments(
+            str(tmp_path), max_steps=6, save_steps=3, use_cpu=True, report_to=[], disable_tqdm=True
+        )
+        rows = [{"input_ids": row, "labels": row} for row in tokens]
+        optimizers = kind(model.parameters(), lr=0.01, eps=1e-4), None
+        transformers.Trainer(model, arguments, train_dataset=rows, optimizers=optimizers).train(
+            resume
+        )
+        return list(model.parameters())
+
+    expected = run(torch.optim.AdamW)
+    assert_close(run(ft.AdamW), expected)
+    assert_close(run(ft.AdamW, str(tmp_path / "checkpoint-3")), expected)
+
+
+def test_two_processes_match_one(tmp_path):
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    local = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, *launch, *local, "-m", "tests.distributed_worker", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-6000:]
+    assert done.stdout.count("all strategies match") == 2
