@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from fastopt.clip import Clip
     from fastopt.data.dataset import Dataset
     from fastopt.data.loader import Loader
+    from fastopt.data.table.convert import convert
     from fastopt.functional import init_state, update
     from fastopt.kernels._pool import get_num_threads, set_num_threads
     from fastopt.optimizer import Optimizer
@@ -34,6 +35,7 @@ __all__ = [
     "Momentum",
     "Optimizer",
     "RMSprop",
+    "convert",
     "ewma",
     "fit",
     "get_num_threads",
@@ -48,6 +50,7 @@ __all__ = [
 _HOMES = {
     "data.dataset": ("Dataset",),
     "data.loader": ("Loader",),
+    "data.table.convert": ("convert",),
     "functional": ("init_state", "update"),
     "clip": ("Clip",),
     "kernels._pool": ("get_num_threads", "set_num_threads"),

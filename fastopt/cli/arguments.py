@@ -1,8 +1,12 @@
 """The command line's grammar. It imports nothing heavy, so that --help is instant."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+RULES = ("sgd", "momentum", "adagrad", "rmsprop", "adam", "adamw", "lion")
+SCHEDULES = ("constant", "cosine", "inverse-time", "inverse-sqrt", "exponential", "staircase")
 
 
 def positive(text: str) -> int:
@@ -11,17 +15,94 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def _demo(commands: Any) -> None:
+def _rule(text: str) -> str:
+    if text.lower() not in RULES:
+        raise argparse.ArgumentTypeError(f"expected one of {', '.join(RULES)}, got {text!r}")
+    return text.lower()
+
+
+def _several(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    def comma_separated(text: str) -> list[Any]:
+        return [kind(part.strip()) for part in text.split(",")]
+
+    return comma_separated
+
+
+def _layers(text: str) -> list[int]:
+    return [] if text in ("", "0", "none") else _several(positive)(text)
+
+
+def _reading(parser: Any) -> None:
+    group = parser.add_argument_group("reading a table (needed only when a message asks)")
+    group.add_argument("--missing", action="append", default=[], metavar="TEXT", help="another spelling of a missing value")
+    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    group.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
+    group.add_argument("--encoding", default="utf-8", choices=("utf-8", "utf-16", "latin-1"))
+
+
+def _columns(parser: Any, required: bool) -> None:
+    parser.add_argument("--target", required=required, metavar="COLUMN", help="the column to predict")
+    several = {"action": "append", "default": [], "metavar": "COLUMNS"}
+    parser.add_argument("--drop", help="columns to leave out, separated by commas", **several)
+    parser.add_argument("--text", help="columns to read as categories, such as postcodes", **several)
+    parser.add_argument("--task", choices=("classification", "regression"), help="default: by the target")
+    _reading(parser)
+
+
+def _training(parser: Any) -> Any:
+    parser.add_argument("data", nargs="+", help="a dataset folder, or tables with --target")
+    _columns(parser, required=False)
+    parser.add_argument("--validation", metavar="FILE", help="default: hold out a tenth of the rows")
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    group = parser.add_argument_group("training (defaults follow the size of the data)")
+    group.add_argument("--hidden", type=_layers, metavar="SIZES", help="such as 64,32; 0 is a linear model")
+    group.add_argument("--activation", choices=("relu", "tanh"), default="relu")
+    group.add_argument("--epochs", type=positive)
+    group.add_argument("--schedule", choices=SCHEDULES, default="cosine", help="default: cosine")
+    group.add_argument("--decay-rate", type=float, help="of inverse-time, exponential and staircase")
+    group.add_argument("--warmup", type=positive, metavar="STEPS")
+    group.add_argument("--weight-decay", type=float)
+    group.add_argument("--seed", type=int, default=0)
+    return group
+
+
+def make_parser() -> argparse.ArgumentParser:
+    main = argparse.ArgumentParser(
+        prog="fastopt", description="Mini-batch gradient descent on memory-mapped data."
+    )
+    commands = main.add_subparsers(dest="command", required=True)
+
     parser = commands.add_parser("demo", help="make 5M rows, train on them and report")
     parser.add_argument("--rows", type=positive, default=5_000_000, help="default: 5000000")
     parser.add_argument("--dir", type=Path, help="keep the data here; default: a temporary folder")
     parser.add_argument("--epochs", type=positive, default=3, help="default: 3")
 
+    parser = commands.add_parser("convert", help="turn CSV or Parquet files into a dataset folder")
+    parser.add_argument("tables", nargs="+", help="CSV, TSV, gzipped or Parquet files")
+    parser.add_argument("folder", type=Path)
+    _columns(parser, required=True)
+    parser.add_argument("--overwrite", action="store_true", help="replace the dataset in the folder")
 
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="fastopt", description="Mini-batch gradient descent on memory-mapped data."
-    )
-    commands = parser.add_subparsers(dest="command", required=True)
-    _demo(commands)
-    return parser
+    parser = commands.add_parser("train", help="train a model on a dataset folder or a table")
+    parser.add_argument("--out", type=Path, default=Path("model.safetensors"), help="default: %(default)s")
+    parser.add_argument("--resume", action="store_true", help="finish an interrupted run of this command")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the loss curves")
+    group = _training(parser)
+    group.add_argument("--optimizer", type=_rule, default="adam", help=f"{', '.join(RULES)}; default: adam")
+    group.add_argument("--lr", type=float)
+    group.add_argument("--batch-size", type=positive)
+    group.add_argument("--patience", type=positive, help="stop after so many epochs with no gain")
+
+    parser = commands.add_parser("predict", help="write a prediction for each row of a table")
+    parser.add_argument("model", type=Path)
+    parser.add_argument("tables", nargs="+", help="tables, or a .npy file of features")
+    parser.add_argument("--out", type=Path, help="a .csv or .parquet file; default: print CSV")
+    _reading(parser)
+
+    parser = commands.add_parser("compare", help="race rules, batch sizes or rates on your data")
+    parser.add_argument("--out", type=Path, default=Path("curves.png"), help="default: %(default)s")
+    group = _training(parser)
+    group.add_argument("--optimizers", type=_several(_rule), help="default: sgd,momentum,rmsprop,adam")
+    group.add_argument("--lrs", type=_several(float))
+    group.add_argument("--batch-sizes", type=_several(positive))
+    return main

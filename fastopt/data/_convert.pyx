@@ -174,6 +174,7 @@ def moments(Source source not None, Order order not None, int64_t position, int6
     cdef int64_t width = source.rows.width, tile_rows = min(4096 // width + 1, <int64_t>TILE_ROWS)
     if center.shape[0] != width:
         raise ValueError(f"center has {center.shape[0]} values for {width} columns")
+    order.cover(position, count)
     cdef const double[::1] ones = np.ones(width)
     scratch = np.zeros((SHARES, 2 + tile_rows, width))
     cdef double[:, :, ::1] memory = scratch

@@ -8,6 +8,7 @@ class Source:
     shape: tuple[int, ...]
     def __init__(self, array: np.ndarray) -> None: ...
 
+def advise(start: int, stop: int, needed: bool) -> None: ...
 def gather(
     sources: tuple[Source, ...],
     order: Order,

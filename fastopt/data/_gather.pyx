@@ -1,12 +1,14 @@
 """Copies rows out of arrays in any order, without the GIL."""
 
 import math
+import mmap
 
 import numpy as np
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy
+from posix.mman cimport MADV_DONTNEED, MADV_WILLNEED, madvise
 
 from fastopt.data._order cimport Order, Positions, rows_at, vectorised
 from fastopt.kernels._pool cimport MAX_THREADS, run_tasks
@@ -125,6 +127,17 @@ cdef void gather_task(void* argument, int64_t task) noexcept nogil:
         copy_rows(source[0], rows, count, job.targets[at].out + start * source.width * source.itemsize)
 
 
+def advise(size_t start, size_t stop, bint needed):
+    """Start reading these addresses of a shared file mapping, or unmap their pages."""
+    # Linux cuts a longer request short at the device's read-ahead size.
+    cdef size_t step = 131072 if needed else stop - start + mmap.PAGESIZE
+    start -= start % mmap.PAGESIZE
+    with nogil:
+        while start < stop:
+            madvise(<void*>start, min(step, stop - start), MADV_WILLNEED if needed else MADV_DONTNEED)
+            start += step
+
+
 def gather(tuple sources, Order order not None, int64_t position, int64_t count, outputs=None):
     """The rows at `count` positions of `order`, as one array for each source.
 
@@ -133,6 +146,7 @@ def gather(tuple sources, Order order not None, int64_t position, int64_t count,
     cdef Source source
     cdef int64_t row_bytes = 1
     cdef Job job = Job(&order.positions, position, count, 0, len(sources), NULL)
+    order.cover(position, count)
     if outputs is None:
         outputs = [np.empty((count, *source.shape), source.dtype) for source in sources]
     job.targets = <Target*>PyMem_Malloc(job.arrays * sizeof(Target))

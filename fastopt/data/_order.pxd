@@ -30,8 +30,11 @@ cdef struct Positions:
     int64_t size
     Py_ssize_t count
     Stage* stages
+    const int64_t* table  # if not NULL, the rows themselves, from position table_start on
+    int64_t table_start
 
 cdef class Order:
     cdef Positions positions
+    cdef object table
 
 cdef void rows_at(const Positions* order, int64_t position, int64_t count, int64_t* rows) noexcept nogil

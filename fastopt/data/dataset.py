@@ -4,13 +4,17 @@ import copy
 import math
 import operator
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
-from fastopt.data._gather import Source, gather
+from fastopt import storage
+from fastopt.data._gather import Source, advise, gather
+from fastopt.data.blocks import Blocks, WindowOrder, exceeds_memory, window_rows_for
 from fastopt.data._order import Order
 from fastopt.data.folder import read_manifest, write_folder
 from fastopt.data.mapping import FileView, mapping_of, open_npy
@@ -19,6 +23,7 @@ from fastopt.ranges import whole
 Stage = tuple[int, int, str | None]
 
 _COPY_BYTES = 1 << 24
+_PICKLED = ("_rows", "_stages", "metadata", "encoding")
 
 
 def _as_array(index: int, given: Any) -> np.ndarray:
@@ -47,6 +52,8 @@ class Dataset:
     (array([8, 9]), array([0, 1]))
     """
 
+    _compact: "Dataset | None" = None
+
     def __init__(self, *arrays: Any) -> None:
         if not arrays:
             raise TypeError("a dataset needs at least one array")
@@ -55,6 +62,7 @@ class Dataset:
         if len(set(lengths)) > 1:
             raise ValueError(f"the arrays must have the same number of rows, got {lengths}")
         self.metadata: dict[str, Any] = {}
+        self.encoding: dict[str, Any] | None = None  # how `convert` made the features
         self._rows = lengths[0]
         self._stages: tuple[Stage, ...] = ()
         self._attach(checked)
@@ -71,6 +79,8 @@ class Dataset:
         if len(data) != manifest["rows"]:
             raise ValueError(f"{folder} should hold {manifest['rows']} rows but has {len(data)}")
         data.metadata = manifest.get("metadata", {})
+        if "encoding" in manifest:
+            data.encoding = storage.read(Path(folder, manifest["encoding"]), "encoding")
         return data
 
     @classmethod
@@ -81,14 +91,15 @@ class Dataset:
         *,
         overwrite: bool = False,
         metadata: Mapping[str, Any] | None = None,
+        encoding: dict[str, Any] | None = None,
     ) -> "Dataset":
         """Store chunks such as (X, y) one after another, holding one at a time, and open them."""
-        write_folder(folder, chunks, overwrite, metadata)
+        write_folder(folder, chunks, overwrite, metadata, encoding)
         return cls.open(folder)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> "Dataset":
         """Store these rows in a folder, and open it."""
-        return self.write(folder, self.chunks(), overwrite=overwrite, metadata=self.metadata)
+        return self.write(folder, self.chunks(), overwrite=overwrite, metadata=self.metadata, encoding=self.encoding)
 
     def __len__(self) -> int:
         return self._rows
@@ -112,11 +123,50 @@ class Dataset:
     def row_bytes(self) -> int:
         return sum(source.dtype.itemsize * math.prod(source.shape) for source in self.sources)
 
-    def chunks(self) -> Iterator[tuple[np.ndarray, ...]]:
-        """Every row in order, a few megabytes at a time."""
-        size = _COPY_BYTES // max(self.row_bytes, 1) + 1
+    @property
+    def mapped_bytes(self) -> int:
+        """The size of the underlying arrays that lie in files."""
+        return sum(s.array.nbytes for s, m in zip(self.sources, self._mappings, strict=True) if m)
+
+    @property
+    def scattered(self) -> bool:
+        """Whether this is part of a shuffled split."""
+        return any(key for _, _, key in self._stages)
+
+    def chunks(self, order: Order | None = None) -> Iterator[tuple[np.ndarray, ...]]:
+        """Every row, a few megabytes at a time."""
+        size, order = _COPY_BYTES // max(self.row_bytes, 1) + 1, order or self.order()
         for start in range(0, max(len(self), 1), size):
-            yield self[start : start + size]
+            yield tuple(self.take(order, start, min(size, len(self) - start)))
+
+    def sweep(self, in_file_order: bool = False) -> Order:
+        """For a pass in which order does not matter: one that reads a huge file only once."""
+        if self.scattered and (in_file_order or exceeds_memory(self)):
+            return WindowOrder(Blocks(self, window_rows_for(self)), None)
+        return self.order()
+
+    def compacted(self) -> "Dataset":
+        """These rows in files of their own, if they are scattered over a mapped file.
+
+        Reading them again then leaves the large file alone. The copy has no name on disk, and
+        lasts as long as this dataset.
+        """
+        if not (self.scattered and self.mapped_bytes):
+            return self
+        if self._compact is None:
+            with tempfile.TemporaryDirectory(prefix="fastopt-") as folder:
+                chunks = self.chunks(self.sweep(in_file_order=True))
+                self._compact = self.write(folder, chunks, encoding=self.encoding)
+        return self._compact
+
+    def advise(self, start: int, stop: int, needed: bool) -> None:
+        """Tell the system that these rows of the underlying arrays are needed soon, or no more."""
+        for source, mapping in zip(self.sources, self._mappings, strict=True):
+            rows = source.array[start:stop]
+            if mapping and mapping.view and rows.size:
+                low, high = byte_bounds(rows)
+                if high - low <= 4 * rows.nbytes:  # in Fortran order, rows span the whole file
+                    advise(low, high, needed)
 
     def split(
         self, held_out: float, seed: int = 0, shuffle: bool = True
@@ -166,14 +216,14 @@ class Dataset:
 
     def __copy__(self) -> "Dataset":
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
+        vars(twin).update(vars(self), _compact=None)
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
         pairs = zip(self.sources, self._mappings, strict=True)
         arrays = [mapping.view if mapping and mapping.view else s.array for s, mapping in pairs]
-        return {"arrays": arrays, "rows": self._rows, "stages": self._stages, "meta": self.metadata}
+        return {"arrays": arrays} | {name: getattr(self, name) for name in _PICKLED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._rows, self._stages, self.metadata = state["rows"], state["stages"], state["meta"]
+        vars(self).update({name: state[name] for name in _PICKLED})
         self._attach([a.open() if isinstance(a, FileView) else a for a in state["arrays"]])

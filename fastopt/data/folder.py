@@ -10,11 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from fastopt import storage
 from fastopt.atomic import replacing
 
 MANIFEST = "dataset.json"
 FORMAT = "fastopt dataset"
 VERSION = 1
+
+
+def _files_of(manifest: dict[str, Any]) -> list[str]:
+    return manifest["arrays"] + ([manifest["encoding"]] if "encoding" in manifest else [])
 
 
 def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
@@ -27,7 +32,7 @@ def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
             raise ValueError(f"its format is {manifest['format']!r}")
         if manifest["version"] > VERSION:
             raise ValueError(f"version {manifest['version']} needs a newer fastopt")
-        if any(Path(name).name != name for name in manifest["arrays"]):
+        if any(Path(name).name != name for name in _files_of(manifest)):
             raise ValueError("it names a file outside the folder")
         manifest["rows"] = int(manifest["rows"])
     except (ValueError, KeyError, TypeError) as error:
@@ -43,7 +48,7 @@ def check_target(folder: Path, overwrite: bool) -> list[str]:
         raise FileExistsError(f"{folder} exists and is not a folder")
     if not overwrite and any(not entry.name.startswith(".") for entry in folder.iterdir()):
         raise FileExistsError(f"{folder} is not empty: choose another folder, or ask to overwrite")
-    return read_manifest(folder)["arrays"] if (folder / MANIFEST).exists() else []
+    return _files_of(read_manifest(folder)) if (folder / MANIFEST).exists() else []
 
 
 def _free_names(folder: Path, arrays: int) -> list[str]:
@@ -58,6 +63,7 @@ def write_folder(
     chunks: Iterable[Sequence[np.ndarray]],
     overwrite: bool = False,
     metadata: Mapping[str, Any] | None = None,
+    encoding: dict[str, Any] | None = None,
 ) -> None:
     """Write chunks of rows, each with one array for every file, as a dataset."""
     folder = Path(folder)
@@ -67,7 +73,11 @@ def write_folder(
     names: list[str] = []
     try:
         rows = _write_arrays(folder, chunks, names)
-        manifest = {"format": FORMAT, "version": VERSION, "rows": rows, "arrays": names}
+        manifest = {"format": FORMAT, "version": VERSION, "rows": rows, "arrays": names[:]}
+        if encoding is not None:
+            names.append(names[0].replace("X", "encoding").replace(".npy", ".safetensors"))
+            storage.write(folder / names[-1], encoding, "encoding")
+            manifest["encoding"] = names[-1]
         text = json.dumps(manifest | {"metadata": dict(metadata or {})}, indent=1)
         with replacing(folder / MANIFEST) as file:
             file.write(text.encode())
@@ -97,7 +107,7 @@ def _write_arrays(folder: Path, chunks: Iterable[Sequence[np.ndarray]], names: l
                 file.write(array.reshape(-1).view(np.uint8))
             rows += len(arrays[0])
         if not layouts:
-            raise ValueError("there are no arrays to write")
+            raise ValueError("there are no rows to write")
         _write_headers(files, layouts, rows)
     return rows
 

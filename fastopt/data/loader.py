@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastopt.data._order import Order
+from fastopt.data.blocks import Blocks, WindowOrder, exceeds_memory, window_rows_for
 from fastopt.data.dataset import Dataset
 from fastopt.ranges import whole
 
@@ -31,6 +32,9 @@ class Loader:
     with rows from the start of the epoch; only `drop_last` drops rows. With `device="cuda"`,
     batches are torch tensors if the program has imported torch, and otherwise CuPy arrays.
 
+    `shuffle="rows"` is a true shuffle. `"blocks"` reads large blocks in random order and shuffles
+    within `buffer_bytes` of them. True chooses blocks only for files that cannot stay in memory.
+
     >>> loader = Loader(Dataset(range(5)), batch_size=2, shuffle=False)
     >>> [xb.tolist() for (xb,) in loader]
     [[0, 1], [2, 3], [4]]
@@ -40,20 +44,26 @@ class Loader:
         self,
         dataset: Dataset,
         batch_size: int = 1000,
-        shuffle: bool = True,
+        shuffle: bool | str = True,
         seed: int = 0,
         drop_last: bool = False,
         rank: int = 0,
         world_size: int = 1,
         device: Any = "cpu",
+        buffer_bytes: int | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise TypeError(f"expected a fastopt.Dataset, got {type(dataset).__name__}")
-        if shuffle not in (False, True):
-            raise ValueError(f"shuffle must be True or False, got {shuffle!r}")
+        if shuffle not in (False, True, "rows", "blocks"):
+            raise ValueError(f"shuffle must be True, False, 'rows' or 'blocks', got {shuffle!r}")
         self.dataset = dataset
         self.batch_size = whole("batch_size", batch_size, 1)
-        self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
+        self.drop_last, self._shuffled = bool(drop_last), bool(shuffle)
+        if buffer_bytes is not None:
+            whole("buffer_bytes", buffer_bytes, 1)
+        in_blocks = shuffle == "blocks" or (shuffle and shuffle != "rows" and exceeds_memory(dataset))
+        self._window_rows = window_rows_for(dataset, buffer_bytes) if in_blocks else 0
+        self._blocks: Blocks | None = None
         self.seed = whole("seed", seed, 0)
         self._world_size = whole("world_size", world_size, 1, 2**31)
         self._rank = whole("rank", rank, 0, self._world_size - 1)
@@ -64,6 +74,14 @@ class Loader:
             self._uploader = Uploader(device)
         self._cursor = Cursor(0, 0)
         self._resuming = True
+
+    @property
+    def shuffle(self) -> bool | str:
+        """False, or how rows are shuffled: "rows" or "blocks"."""
+        return self._shuffled and ("blocks" if self._window_rows else "rows")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_blocks": None}
 
     def _place(self) -> tuple[int, int]:
         return self._rank, self._world_size
@@ -92,7 +110,11 @@ class Loader:
             self._cursor = Cursor(self._cursor.epoch + 1, 0)
         self._resuming = False
         key = f"epoch {self.seed} {self._cursor.epoch}" if self.shuffle else None
-        return self._cursor, self.dataset.order(key, self.rank, self.world_size)
+        if not (self._window_rows and self.rows):
+            return self._cursor, self.dataset.order(key, self.rank, self.world_size)
+        self._blocks = self._blocks or Blocks(self.dataset, self._window_rows)
+        # Each rank takes one run of the epoch, and so reads only its own share of the file.
+        return self._cursor, WindowOrder(self._blocks, key, self.rank * self.rows)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         cursor, order = self.begin_epoch()
@@ -129,7 +151,7 @@ class Loader:
         return {
             "rows": len(self.dataset),
             "batch_size": self.batch_size,
-            "shuffle": self.shuffle,
+            "shuffle": self._shuffled,
             "drop_last": self.drop_last,
             "world_size": self.world_size,
         }
@@ -139,7 +161,7 @@ class Loader:
         epoch, batch = self._cursor.epoch, self._cursor.batch
         if batch and batch >= len(self):
             epoch, batch = epoch + 1, 0
-        place = {"seed": self.seed, "epoch": epoch, "batch": batch}
+        place = {"seed": self.seed, "epoch": epoch, "batch": batch, "window_rows": self._window_rows}
         return {"version": STATE_VERSION, **place, **self._layout()}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
@@ -153,4 +175,7 @@ class Loader:
                 )
         seed, epoch = whole("seed", saved.get("seed"), 0), whole("epoch", saved.get("epoch"), 0)
         batch = whole("batch", saved.get("batch"), 0, max(len(self) - 1, 0))
+        window_rows = whole("window_rows", saved.get("window_rows"), 0)
+        if window_rows != self._window_rows:  # the saved choice holds, whatever memory there is now
+            self._window_rows, self._blocks = window_rows, None
         self.seed, self._cursor, self._resuming = seed, Cursor(epoch, batch), True

@@ -18,18 +18,19 @@ class Loader(loader.Loader):
         self,
         dataset: Dataset,
         batch_size: int = 1000,
-        shuffle: bool = True,
+        shuffle: bool | str = True,
         seed: int = 0,
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         device: Any = "cpu",
+        buffer_bytes: int | None = None,
     ) -> None:
         if (rank is None) != (world_size is None):
             raise ValueError("give both rank and world_size, or neither")
         self._automatic = rank is None
         place = (rank or 0, 1 if world_size is None else world_size)
-        super().__init__(dataset, batch_size, shuffle, seed, drop_last, *place, device)
+        super().__init__(dataset, batch_size, shuffle, seed, drop_last, *place, device, buffer_bytes)
 
     def _place(self) -> tuple[int, int]:
         # Asked each time, because Lightning starts the process group after the loader is made.

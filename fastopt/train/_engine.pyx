@@ -168,6 +168,9 @@ cdef class Engine:
         job.center, job.inverse_scale = <double*>data_of(center), <double*>data_of(inverse_scale)
         job.class_weights = <double*>data_of(class_weights)
 
+    def cover(self, position, count):
+        return self.bound[1].cover(position, count)
+
     def release(self):
         """Let go of the data."""
         self.bound = None
@@ -205,6 +208,7 @@ cdef class Engine:
         cdef int64_t start, rows, piece = self.piece_rows
         for start in range(0, count, piece):
             rows = min(piece, count - start)
+            self.cover(position + start, rows)
             with nogil:
                 loss_sum += self.add_piece(position + start, rows, scale, start == 0, start + rows == count)
             PyErr_CheckSignals()
@@ -219,6 +223,7 @@ cdef class Engine:
         cdef int64_t start, count = len(out), piece = 4 * self.piece_rows
         self.job.probabilities = probabilities
         for start in range(0, count, piece):
+            self.cover(position + start, min(piece, count - start))
             self.job.out = cnp.PyArray_BYTES(out) + start * self.job.outputs * self.job.itemsize
             with nogil:
                 loss_sum += self.run_shards(forward_task, position + start, min(piece, count - start), 1)

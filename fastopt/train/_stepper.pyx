@@ -47,11 +47,14 @@ cdef class Stepper:
         if rates.shape[1] != len(self.table.groups) or len(losses) < len(rates):
             raise ValueError("rates need a column for each group, and losses an entry for each row")
         self.refused = False
+        cdef int64_t readable = self.engine.cover(self.rows_done, min(piece, self.rows - self.rows_done))
         with nogil:
             while steps < rates.shape[0] and self.batch * self.batch_size < self.rows:
                 start = self.batch * self.batch_size
                 size = min(self.batch_size, self.rows - start)
                 count = min(piece, size - self.rows_in)
+                if start + self.rows_in + count > readable:
+                    break
                 if self.rows_in == 0:
                     self.batch_sum = 0
                 self.batch_sum += self.engine.add_piece(

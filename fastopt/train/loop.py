@@ -52,7 +52,10 @@ def fit(
     """
     _check_arguments(model, optimizer, loader, validation, patience)
     epochs = whole("epochs", epochs, 0)
+    if validation is not None and loader.shuffle == "blocks":
+        validation = validation.compacted()
     weighting = weigh(loader.dataset, model.loss, model.sizes[-1], class_weight)
+    model.encoding = model.encoding or loader.dataset.encoding
     run = Run(model, optimizer, loader)
     trainer = _Trainer(run, weighting, validation, patience, callback)
     if checkpoint is not None:
@@ -85,6 +88,9 @@ def _check_arguments(
         raise ValueError(f"drop_last leaves no batch of {loader.batch_size} rows to train on")
     if validation is not None:
         model.dataset(validation)
+        encodings = loader.dataset.encoding, validation.encoding
+        if all(encodings) and len({encoding["id"] for encoding in encodings}) > 1:
+            raise ValueError("convert the validation table with like=, to encode it as the other")
     if patience is not None:
         whole("patience", patience, 1)
         if validation is None:

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,7 +13,7 @@ from fastopt.data._order import Order
 from fastopt.data.dataset import Dataset
 from fastopt.kernels._pool import get_num_threads
 from fastopt.ranges import whole
-from fastopt.train import storage
+from fastopt import storage
 from fastopt.train._engine import Engine
 from fastopt.train.errors import find_bad_row
 from fastopt.train.metrics import Metrics, decide
@@ -36,6 +36,14 @@ class Parameters(list[np.ndarray]):
             raise ValueError(f"expected shape {self[index].shape}, got {np.shape(value)}")
         else:
             self[index][...] = value
+
+
+def _is_table(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        return bool(given) and isinstance(given[0], str | os.PathLike)
+    if isinstance(given, str | os.PathLike):
+        return not os.fspath(given).endswith(".npy")
+    return hasattr(given, "columns")
 
 
 def _choice(name: str, value: Any, choices: Sequence[str]) -> str:
@@ -68,6 +76,7 @@ class MLP:
         if loss == "softmax" and self.sizes[-1] < 2:
             raise ValueError('softmax needs two outputs or more; with one, use loss="logistic"')
         self.scaling: Scaling | None = None
+        self.encoding: dict[str, Any] | None = None  # of the table that it was trained on
         self._idle: list[Engine] = []
         shapes = [shape for pair in pairwise(self.sizes) for shape in (pair, pair[1:])]
         _, self._params = allocate_like(shapes, self.dtype)
@@ -128,7 +137,15 @@ class MLP:
         return {"loss": total / (len(data) * self.unit_weight(weighting))} | metrics.result()
 
     def predict(self, X: Any) -> np.ndarray:
-        """Labels or values for an array, a .npy path or a dataset: (rows,) for one output."""
+        """Labels or values for an array, a .npy path or a dataset: (rows,) for one output.
+
+        A model trained on a converted table also takes table files or a data frame, and then
+        returns the table's own labels.
+        """
+        if self.encoding and _is_table(X):
+            predictions = self._over_table(self.predict, X)
+            classes = self.encoding["target"]["classes"]
+            return np.array(classes)[predictions] if classes else predictions
         data = self.dataset(X, labelled=False, empty=True)
         columns = 1 if self.loss == "softmax" else self.sizes[-1]
         out = np.empty((len(data), columns), self.dtype if self.loss == "squared" else np.int64)
@@ -140,6 +157,8 @@ class MLP:
         """A column for each class. With several logistic outputs, each one's chance of a 1."""
         if self.loss == "squared":
             raise ValueError("a model with the squared loss has no probabilities: use predict")
+        if self.encoding and _is_table(X):
+            return self._over_table(self.predict_proba, X)
         data, outputs = self.dataset(X, labelled=False, empty=True), self.sizes[-1]
         out = np.empty((len(data), max(outputs, 2)), self.dtype)
         for rows, probabilities, _ in self._scores(data, probabilities=True):
@@ -147,6 +166,12 @@ class MLP:
             if outputs == 1:
                 np.subtract(1, probabilities[:, 0], out=out[rows, 0])
         return out
+
+    def _over_table(self, method: Any, tables: Any) -> np.ndarray:
+        from fastopt.data.table.apply import feature_chunks
+
+        chunks = chain([np.empty((0, self.sizes[0]))], feature_chunks(self.encoding or {}, tables, {}))
+        return np.concatenate([method(features) for features in chunks])
 
     def _scores(
         self, data: Dataset, weighting: Weighting | None = None, probabilities: bool = False
@@ -170,6 +195,11 @@ class MLP:
             found = repr(given) if isinstance(given, Dataset) else type(given).__name__
             raise TypeError(f"expected Dataset(X, y) or Dataset(X, y, weights), got {found}")
         data = given if isinstance(given, Dataset) else Dataset(given)
+        if self.encoding and data.encoding and self.encoding["id"] != data.encoding["id"]:
+            raise ValueError(
+                "this dataset's columns were encoded differently from those that the model "
+                "knows: convert the table with like=model"
+            )
         data = data if labelled or len(data.sources) == 1 else data.select(0)
         targets = 1 if self.loss == "softmax" else self.sizes[-1]
         widths = {"features": self.sizes[0], "targets": targets, "weights": 1}
@@ -237,6 +267,7 @@ class MLP:
             "activation": self.activation,
             "weights": self._params[::2],
             "biases": self._params[1::2],
+            "encoding": self.encoding,
             "scaling": self.scaling and self.scaling._asdict(),
         }
 
@@ -247,6 +278,7 @@ class MLP:
             raise ValueError("the shapes of its layers do not fit together")
         MLP.__init__(self, sizes, state["loss"], state["activation"], weights[0].dtype)
         self.restore(state)
+        self.encoding = state["encoding"]
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take weights and scaling from the state of a model of the same shape."""

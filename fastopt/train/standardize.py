@@ -24,9 +24,10 @@ def measure(data: Dataset) -> Scaling:
     sample = features[:: len(data) // 64 + 1][0].astype(np.float64)
     origin = np.median(sample.reshape(len(sample), -1), axis=0)
     sums, size = np.zeros((2, len(origin))), _CHUNK_VALUES // len(origin) + 1
+    order = features.sweep()
     for start in range(0, len(data), size):
         data.check_files()
-        sums += moments(data.sources[0], data.order(), start, min(size, len(data) - start), origin)
+        sums += moments(data.sources[0], order, start, min(size, len(data) - start), origin)
     with np.errstate(invalid="ignore", over="ignore"):
         mean, mean_square = sums / len(data)
         spread = np.sqrt(np.maximum(mean_square - mean**2, 0))

@@ -34,8 +34,9 @@ def _class_table(class_weight: Any, classes: int) -> np.ndarray:
 
 def _class_totals(data: Dataset, loss: str, classes: int) -> np.ndarray:
     """The sample weight of each class, or of all rows as one class. Checks what it reads."""
-    totals, position, order = np.zeros(classes), 0, data.order()
-    for y, *given in data.select(*range(1, len(data.sources))).chunks():
+    labels = data.select(*range(1, len(data.sources)))
+    totals, position, order = np.zeros(classes), 0, labels.sweep()
+    for y, *given in labels.chunks(order):
         rows = order.rows(position, len(y))
         position += len(y)
         weights = given[0].ravel().astype(np.float64) if given else np.ones(len(y))

@@ -4,9 +4,9 @@ import weakref
 from functools import cache
 from typing import Any
 
-from fastopt.kernels.cuda import needs_extra
+from fastopt.extras import needs_extra
 
-with needs_extra():
+with needs_extra("cuda", "arrays on a GPU"):
     from cuda.bindings import driver as cu
 
 

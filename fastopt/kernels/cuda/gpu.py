@@ -13,12 +13,12 @@ import numpy as np
 
 from fastopt.kernels._table import BLOCK_ELEMENTS, FIELDS, Table
 from fastopt.kernels._views import DeviceArray
-from fastopt.kernels.cuda import needs_extra
+from fastopt.extras import needs_extra
 from fastopt.kernels.cuda.driver import Allocation, Context, Event, call, cu, is_capturing
 from fastopt.kernels.cuda.streams import current_streams, handle_of
 from fastopt.kernels.formats import FORMATS
 
-with needs_extra():
+with needs_extra("cuda", "arrays on a GPU"):
     from fastopt.kernels.cuda import kernel as kernels
 
 LENGTH, FORMAT, GROUP, SETTINGS, FIRST_BLOCK = map(

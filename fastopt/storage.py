@@ -10,12 +10,11 @@ from safetensors.numpy import save
 
 from fastopt.atomic import replacing
 
-FORMAT = "fastopt model"
 VERSION = 1
 _TENSOR = "$tensor"
 
 
-def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
+def write(path: str | os.PathLike[str], contents: dict[str, Any], kind: str = "model") -> None:
     """Arrays become tensors named by their place, such as "model.W1"; the rest becomes JSON."""
     tensors: dict[str, np.ndarray] = {}
 
@@ -31,17 +30,17 @@ def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
 
     text = json.dumps(detach(contents, ""))
     with replacing(path) as file:
-        file.write(save(tensors, {"format": FORMAT, "version": str(VERSION), "contents": text}))
+        file.write(save(tensors, {"format": f"fastopt {kind}", "version": str(VERSION), "contents": text}))
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read(path: str | os.PathLike[str], kind: str = "model") -> dict[str, Any]:
     if not os.path.isfile(path):
         raise FileNotFoundError(f"there is no file {path}")
     try:
         with safe_open(os.fspath(path), "numpy") as file:
             metadata = file.metadata() or {}
-            if metadata.get("format") != FORMAT:
-                raise ValueError("fastopt did not write it")
+            if metadata.get("format") != f"fastopt {kind}":
+                raise ValueError("it holds something else")
             if int(metadata["version"]) > VERSION:
                 raise ValueError(f"its version, {metadata['version']}, needs a newer fastopt")
             return json.loads(
@@ -51,4 +50,4 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                 ),
             )
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is not a readable fastopt model: {error}") from None
+        raise ValueError(f"{path} is not a readable fastopt {kind}: {error}") from None

@@ -1,0 +1,85 @@
+"""The data that a command names, and checks on where it will write."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TextIO
+
+import fastopt as fo
+from fastopt.data.folder import MANIFEST
+
+_MOST_HELD_OUT = 500_000
+
+
+def reading_options(args: Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("missing", "decimal", "date_format", "encoding")}
+
+
+def convert(args: Namespace, tables: list[str], folder: Path, out: TextIO, **options: Any) -> fo.Dataset:
+    """Convert, and say what became of each column."""
+    lists = {name: [c for given in getattr(args, name) for c in given.split(",")] for name in ("drop", "text")}
+    data = fo.convert(tables, folder, args.target, task=args.task, **lists, **reading_options(args), **options)
+    report, target = data.metadata["report"], (data.encoding or {})["target"]
+    width = min(max(map(len, [*report, target["name"]])), 32)
+    for name, outcome in report.items():
+        print(f"{name:<{width}}  {outcome}", file=out)
+    classes = f", {len(target['classes'])} classes" if target["classes"] else ""
+    print(f"{target['name']:<{width}}  target: {target['task']}{classes}", file=out)
+    print(
+        f"{len(data):,} rows of {data.sources[0].shape[0]} features; "
+        f"{data.metadata['rows_without_target']:,} rows lacked a target and were left out",
+        file=out,
+    )
+    return data
+
+
+def log_of(args: Namespace) -> TextIO:
+    """With --json, standard output holds the JSON alone."""
+    return sys.stderr if args.json else sys.stdout
+
+
+def _is_dataset(path: str) -> bool:
+    return Path(path, MANIFEST).is_file()
+
+
+def load(args: Namespace, scratch: Path) -> tuple[fo.Dataset, fo.Dataset | None]:
+    """The data, and the validation data if it was given. Tables are converted into `scratch`."""
+    for path in [*args.data, *filter(None, [args.validation])]:
+        if not (os.path.exists(path) or any(mark in path for mark in "*?[")):
+            raise FileNotFoundError(f"there is no file or folder {path}")
+    if len(args.data) == 1 and _is_dataset(args.data[0]):
+        data = fo.Dataset.open(args.data[0])
+        stored = data.encoding["target"] if data.encoding else {"name": None, "task": args.task}
+        if args.drop or args.text or args.target not in (None, stored["name"]) or args.task not in (None, stored["task"]):
+            raise ValueError("a dataset's target and columns are fixed: convert the table again")
+        if len(data.sources) not in (2, 3):
+            raise ValueError(f"{args.data[0]} must hold features and targets, but is {data}")
+    elif args.target is None:
+        raise ValueError(f"{args.data[0]} is not a dataset folder: for a table, give --target")
+    else:
+        data = convert(args, args.data, scratch / "data", log_of(args))
+    if args.validation is None:
+        return data, None
+    if _is_dataset(args.validation):
+        return data, fo.Dataset.open(args.validation)
+    if data.encoding is None:
+        raise ValueError("the data was not made from a table, so --validation must be a dataset")
+    return data, fo.convert(args.validation, scratch / "validation", like=data, **reading_options(args))
+
+
+def hold_out(data: fo.Dataset, seed: int) -> tuple[fo.Dataset, fo.Dataset]:
+    if len(data) < 4:
+        raise ValueError(f"{len(data)} rows are too few to train on and validate with")
+    return data.split(min(max(round(len(data) / 10), 1), _MOST_HELD_OUT), seed)
+
+
+def check_output(path: Path, inputs: Iterable[Any] = ()) -> None:
+    """Fail now, and not after the work is done."""
+    if not path.resolve().parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.is_dir():
+        raise IsADirectoryError(f"cannot write {path}: it is a folder")
+    if path.exists() and any(os.path.exists(each) and path.samefile(each) for each in inputs):
+        raise FileExistsError(f"{path} is one of the inputs, so it cannot be the output")

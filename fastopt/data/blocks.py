@@ -1,0 +1,119 @@
+"""Row orders for files beyond memory: large blocks in random order, shuffled within a window.
+
+The page cache is the buffer. A window takes one block from each of equal stretches of the file,
+so that every window is a fair sample even of a file that is sorted by label.
+"""
+
+import threading
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastopt.data._order import Order
+from fastopt.data.memory import allowed_bytes
+
+if TYPE_CHECKING:
+    from fastopt.data.dataset import Dataset
+
+WINDOW_BYTES = 1 << 27
+_WINDOW_ROWS = 1 << 21  # bounds the table of a window's rows
+_STRETCHES = 128
+_SMALL = 1 << 26  # no process has less room than this, so asking would be a waste of time
+
+
+def exceeds_memory(data: "Dataset") -> bool:
+    return data.mapped_bytes > _SMALL and data.mapped_bytes > 0.7 * allowed_bytes()
+
+
+def window_rows_for(data: "Dataset", buffer_bytes: int | None = None) -> int:
+    """Three windows are in memory at most: the last, this one and the next."""
+    size = buffer_bytes or min(WINDOW_BYTES, allowed_bytes() // 10)
+    return min(max(size // max(data.row_bytes, 1), 1), _WINDOW_ROWS)
+
+
+class Blocks:
+    """How a dataset's underlying arrays are cut, and how many of its rows each block holds."""
+
+    def __init__(self, data: "Dataset", window_rows: int) -> None:
+        self.data, self.members = data, data.order()
+        self.total = len(data.sources[0].array)
+        self.per_window = min(_STRETCHES, window_rows)
+        self.windows = max(-(-self.total // window_rows), 1)
+        count = self.windows * self.per_window
+        self.edges = np.array([self.total * at // count for at in range(count + 1)])
+        self.counts = np.diff(self.edges)
+        if len(data) < self.total:
+            self.counts = np.array([len(self.rows_of(block)) for block in range(count)])
+
+    def rows_of(self, block: int) -> np.ndarray:
+        rows = np.arange(self.edges[block], self.edges[block + 1])
+        return rows if len(self.data) == self.total else self.members.reached(rows)
+
+
+class WindowOrder(Order):
+    """Position p is row (first + p) mod length of the epoch. With no key, that is file order."""
+
+    def __new__(cls, blocks: Blocks, key: str | None, first: int = 0) -> "WindowOrder":
+        return super().__new__(cls, len(blocks.data))  # type: ignore[call-arg]
+
+    def __init__(self, blocks: Blocks, key: str | None, first: int = 0) -> None:
+        self._blocks, self._key, self._first = blocks, key, first
+        windows, per_window = blocks.windows, blocks.per_window
+        self._layout = np.arange(windows * per_window).reshape(windows, per_window)
+        for stretch in range(per_window if key else 0):
+            turn = Order(windows, [(0, windows, f"{key} stretch {stretch}")]).rows(0, windows)
+            self._layout[:, stretch] = stretch * windows + turn
+        self._ends = np.cumsum(blocks.counts[self._layout].sum(axis=1))
+        self._start, self._table = 0, np.empty(0, np.int64)
+        self._reader: threading.Thread | None = None
+        self._ahead: tuple[int, np.ndarray] | None = None
+        self._held: list[int] = []
+
+    def cover(self, position: int, count: int) -> int:
+        end = self._start + len(self._table)
+        if self._start <= position and position + count <= end:
+            return end
+        parts = [self._table[position - self._start :] if self._start <= position else self._table[:0]]
+        end = position + len(parts[0])
+        while end < position + count:
+            at = (self._first + end) % int(self._ends[-1])
+            window = self._window_at(at)
+            rows = self._load(window)
+            parts.append(rows[len(rows) - (int(self._ends[window]) - at) :])
+            end += len(parts[-1])
+        self._start, self._table = position, np.concatenate(parts)
+        self.use_table(position, self._table)
+        return end
+
+    def _window_at(self, position: int) -> int:
+        return int(np.searchsorted(self._ends, position, "right"))
+
+    def _load(self, window: int) -> np.ndarray:
+        """This window's rows. The next is read, and its rows are listed, while these are used."""
+        if self._reader:
+            self._reader.join()
+        if not (self._ahead and self._ahead[0] == window):
+            self._read(window)
+        assert self._ahead
+        rows = self._ahead[1]
+        self._held.append(window)
+        if self._ends[window] < self._ends[-1]:
+            following = self._window_at(int(self._ends[window]))
+            self._reader = threading.Thread(target=self._read, args=(following,), daemon=True)
+            self._reader.start()
+        return rows
+
+    def _read(self, window: int) -> None:
+        blocks = self._blocks
+        chosen = [block for block in self._layout[window] if blocks.counts[block]]
+        for block in chosen:
+            blocks.data.advise(blocks.edges[block], blocks.edges[block + 1], needed=True)
+        # Mapped pages that were just used would outlast those read ahead, so let go of them.
+        while len(self._held) > 2:
+            for block in self._layout[self._held.pop(0)]:
+                blocks.data.advise(blocks.edges[block], blocks.edges[block + 1], needed=False)
+        rows = np.concatenate([blocks.rows_of(block) for block in chosen])
+        if self._key:
+            shuffle = Order(len(rows), [(0, len(rows), f"{self._key} window {window}")])
+            rows = rows[shuffle.rows(0, len(rows))]
+        self._ahead = window, rows

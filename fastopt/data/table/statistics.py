@@ -1,0 +1,112 @@
+"""What one pass learns about a column, and the encoding that follows from it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastopt.data.table.features import (
+    MISSING_CODE,
+    PERIODS,
+    UNKNOWN_CODE,
+    Vocabulary,
+    pack_texts,
+)
+from fastopt.data.table.spelling import DATE, TEXT, Spelling
+
+ONE_HOT = 32  # features at most; a column with more values also gets summaries of the target
+
+
+class Numbers:
+    """Of a column of numbers, booleans or dates."""
+
+    def __init__(self, name: str, spelling: Spelling) -> None:
+        self.name, self.spelling = name, spelling
+        self.count = self.missing = 0
+        self.mean = self.squares = 0.0
+        self.low, self.high, self.has_times = math.inf, -math.inf, False
+
+    def add(self, values: np.ndarray, room: int) -> np.ndarray:
+        present, total = values, values.sum()
+        if math.isnan(total):
+            present = values[~np.isnan(values)]
+            total = present.sum()
+        self.missing += len(values) - len(present)
+        if count := len(present):
+            mean, share = float(total) / count, count / (self.count + count)
+            centred, shift = present - mean, mean - self.mean
+            self.squares += float(np.einsum("i,i", centred, centred)) + shift**2 * self.count * share
+            self.count, self.mean = self.count + count, self.mean + shift * share
+            self.low, self.high = min(self.low, present.min()), max(self.high, present.max())
+            self.has_times |= self.spelling.kind == DATE and bool((present % 86400).any())
+        return values
+
+    @property
+    def spread(self) -> float:
+        return math.sqrt(self.squares / self.count) if self.low < self.high else 0.0
+
+    def encoding(self) -> dict[str, Any]:
+        dated = self.spelling.kind == DATE and self.spread > 0
+        return {
+            "name": self.name,
+            "kind": self.spelling.kind,
+            "form": self.spelling.form,
+            "center": self.mean,
+            "spread": self.spread,
+            "flag_missing": bool(self.missing and self.count),
+            "periods": list(PERIODS)[: 2 + self.has_times] if dated else [],
+        }
+
+    def describe(self, encoding: dict[str, Any]) -> str:
+        if not (encoding["spread"] or encoding["flag_missing"]):
+            return "left out: " + ("always the same" if self.count else "always missing")
+        done = ["standardised"] * bool(encoding["spread"]) + encoding["periods"]
+        gaps = [f"{self.missing:,} missing, flagged"] * bool(self.missing)
+        return f"{self.spelling.kind}: {', '.join(done + gaps)}"
+
+
+class Texts:
+    def __init__(self, name: str) -> None:
+        self.name, self.vocabulary, self.counts = name, Vocabulary(), np.zeros(2, np.int64)
+
+    def add(self, texts: Any, room: int) -> np.ndarray:
+        codes = self.vocabulary.encode(texts, room)
+        counts = np.bincount(codes, minlength=len(self.vocabulary))
+        counts[: len(self.counts)] += self.counts
+        self.counts = counts
+        return codes
+
+    @property
+    def repeats(self) -> bool:
+        return bool((self.counts[UNKNOWN_CODE + 1 :] > 1).any())
+
+    @property
+    def needs_summaries(self) -> bool:
+        return self.repeats and len(self.vocabulary.codes) > ONE_HOT
+
+    def encoding(self) -> dict[str, Any]:
+        counts, rows = self.counts, self.counts.sum()
+        # A rare value's own feature could only be memorised.
+        least = max(rows // 1000, 2) if len(self.vocabulary.codes) > ONE_HOT else 1
+        frequent = np.argsort(-counts, kind="stable")[: ONE_HOT + 1]
+        chosen = [c for c in frequent if least <= counts[c] < rows and c != UNKNOWN_CODE]
+        if not self.repeats and len(self.vocabulary.codes) > 2:
+            chosen = [code for code in chosen if code == MISSING_CODE]
+        return {
+            "name": self.name,
+            "kind": TEXT,
+            "form": "",
+            "texts": pack_texts(self.vocabulary.codes if self.repeats or len(chosen) > 1 else ()),
+            "one_hot": np.array(sorted(chosen[: ONE_HOT + (MISSING_CODE in chosen)]), np.int32),
+            "summaries": np.zeros((0, 0), np.float32),
+        }
+
+    def describe(self, encoding: dict[str, Any]) -> str:
+        hot, summaries = len(encoding["one_hot"]), encoding["summaries"].shape[1]
+        if not hot + summaries:
+            return "left out: " + ("always the same" if self.repeats else "no value repeats")
+        done = [f"{len(self.vocabulary.codes):,} values"] + [f"{hot} one-hot"] * bool(hot)
+        done += ["frequency and cross-fitted target means"] * bool(summaries)
+        for code, what in ((MISSING_CODE, "missing"), (UNKNOWN_CODE, "rows with further values pooled")):
+            done += [f"{self.counts[code]:,} {what}"] * bool(self.counts[code])
+        return f"text: {', '.join(done)}"

@@ -1,0 +1,89 @@
+"""The target column: which task it sets, and its labels both ways."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from fastopt.data.table.features import Vocabulary
+from fastopt.data.table.spelling import DATE, NUMBER, TEXT, Spelling
+from fastopt.data.table.statistics import Numbers
+from fastopt.data.targets import looks_like_classes
+
+CLASSIFICATION, REGRESSION = "classification", "regression"
+MOST_CLASSES = 1000
+_SIGNALS = 8
+
+
+def present(values: Any) -> np.ndarray:
+    if isinstance(values, np.ndarray):
+        return ~np.isnan(values)
+    return values.is_valid().to_numpy(zero_copy_only=False)
+
+
+class Target:
+    """Gathers what the first pass shows. Text is spooled as codes, and numbers as they are."""
+
+    def __init__(self, name: str, spelling: Spelling, task: str | None) -> None:
+        if spelling.kind == DATE:
+            raise ValueError(f"the target {name!r} holds dates: make it a number, such as of days")
+        if spelling.kind == TEXT and task == REGRESSION:
+            raise ValueError(f"regression needs numbers, but the target {name!r} holds text")
+        self.name, self.spelling, self._task = name, spelling, task
+        self._numbers, self._vocabulary = Numbers(name, spelling), Vocabulary()
+        self._counts: Counter[Any] = Counter()
+
+    def add(self, values: Any) -> np.ndarray:
+        if self.spelling.kind == TEXT:
+            values = self._vocabulary.encode(values, MOST_CLASSES + 1)
+        self._numbers.add(values, 0)
+        if len(self._counts) <= MOST_CLASSES:
+            distinct, counts = np.unique(values, return_counts=True)
+            self._counts.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
+        if len(self._counts) > MOST_CLASSES and (self.spelling.kind == TEXT or self._task == CLASSIFICATION):
+            raise ValueError(f"the target {self.name!r} has over {MOST_CLASSES:,} classes, the limit")
+        return values
+
+    def finish(self) -> dict[str, Any]:
+        if len(self._counts) < 2:
+            found = "only one value" if self._counts else "no values"
+            raise ValueError(f"the target {self.name!r} has {found}, so there is nothing to learn")
+        text = self.spelling.kind == TEXT
+        guess = text or looks_like_classes(self._counts, self._numbers.count)
+        self.task = self._task or (CLASSIFICATION if guess else REGRESSION)
+        classes: list[Any] = []
+        if self.task == CLASSIFICATION:
+            classes = sorted(self._vocabulary.codes if text else self._counts)
+            keys = np.array([self._vocabulary.codes[c] for c in classes] if text else classes)
+            self._rank = np.argsort(keys)
+            self._keys = keys[self._rank]
+            shares = np.array([self._counts[key] for key in keys.tolist()]) / self._numbers.count
+            self._frequent = np.argsort(-shares, kind="stable")[: 1 if len(keys) == 2 else _SIGNALS]
+            self._shares = shares[self._frequent]
+            if not text and all(c.is_integer() and abs(c) < 2**53 for c in classes):
+                classes = list(map(int, classes))
+        kind = {"kind": TEXT if text else NUMBER, "form": self.spelling.form}
+        return {"name": self.name, **kind, "task": self.task, "classes": classes}
+
+    def labels(self, spooled: np.ndarray) -> np.ndarray:
+        if self.task == REGRESSION:
+            return spooled
+        return self._rank[np.searchsorted(self._keys, spooled)].astype(np.int32)
+
+    def signals(self, labels: np.ndarray) -> np.ndarray:
+        """Columns of mean 0 and variance 1: the target, or its most frequent classes."""
+        if self.task == REGRESSION:
+            return ((labels - self._numbers.mean) / self._numbers.spread)[:, None]
+        hits = labels[:, None] == self._frequent
+        return (hits - self._shares) / np.sqrt(self._shares * (1 - self._shares))
+
+
+def known_labels(target: dict[str, Any], values: Any) -> np.ndarray:
+    """Labels for new rows, by a stored encoding."""
+    if target["task"] == REGRESSION:
+        return values
+    index, values = {label: at for at, label in enumerate(target["classes"])}, values.tolist()
+    try:
+        return np.array([index[value] for value in values], np.int32)
+    except KeyError as error:
+        raise ValueError(f"the target is {error} in a row, a class that training never saw") from None
