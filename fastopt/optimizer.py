@@ -117,7 +117,7 @@ class Optimizer:
     @property
     def grad_norm(self) -> float | None:
         """With `clip_norm`, the last step's gradient norm before clipping."""
-        return self.clip and self.clip.norm
+        return self.clip.norm if self.clip else None
 
     @property
     def skipped(self) -> int:

@@ -120,7 +120,7 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         **common: Any,
     ) -> None:
-        own = {"betas": betas, "eps": eps, "amsgrad": amsgrad}
+        own: dict[str, Any] = {"betas": betas, "eps": eps, "amsgrad": amsgrad}
         super().__init__(rules.adam, params, lr, weight_decay=weight_decay, **own, **common)
 
 
@@ -137,5 +137,10 @@ class AdamW(Adam):
         amsgrad: bool = False,
         **common: Any,
     ) -> None:
-        own = {"betas": betas, "eps": eps, "amsgrad": amsgrad, "weight_decay": weight_decay}
+        own: dict[str, Any] = {
+            "betas": betas,
+            "eps": eps,
+            "amsgrad": amsgrad,
+            "weight_decay": weight_decay,
+        }
         Optimizer.__init__(self, rules.adamw, params, lr, **own, **common)

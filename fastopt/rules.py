@@ -1,6 +1,6 @@
 """The update rules, simplest first. This is the only place where their mathematics is written.
 
-An `apply` function does no arithmetic with literals: one would turn float32 arithmetic into float64.
+An `apply` function does no arithmetic with literals, which would turn float32 into float64.
 """
 
 import math

@@ -30,7 +30,9 @@ def write(path: str | os.PathLike[str], contents: dict[str, Any], kind: str = "m
 
     text = json.dumps(detach(contents, ""))
     with replacing(path) as file:
-        file.write(save(tensors, {"format": f"fastopt {kind}", "version": str(VERSION), "contents": text}))
+        file.write(
+            save(tensors, {"format": f"fastopt {kind}", "version": str(VERSION), "contents": text})
+        )
 
 
 def read(path: str | os.PathLike[str], kind: str = "model") -> dict[str, Any]:

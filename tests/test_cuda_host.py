@@ -91,11 +91,11 @@ def test_graph_capture_raises(gpu):
 
 def test_mixed_devices(gpu):
     with pytest.raises(
-        ValueError, match="gradient of parameter 0 is on the CPU but .* cuda:0: move"
+        ValueError, match=r"gradient of parameter 0 is on the CPU but .* cuda:0: move"
     ):
         fo.SGD(gpu.put(np.zeros(2))).step(np.zeros(2))
     if isinstance(gpu, Simulator):
-        with pytest.raises(ValueError, match="on cuda:1 .* one optimizer for each device"):
+        with pytest.raises(ValueError, match=r"on cuda:1 .* one optimizer for each device"):
             fo.SGD([gpu.put(np.zeros(2)), gpu.put(np.zeros(2), number=1)])
         second = gpu.put(np.zeros(2), number=1)
         fo.Adam(second, lr=1).step(gpu.put(np.ones(2), number=1))

@@ -34,32 +34,52 @@ def _layers(text: str) -> list[int]:
 
 def _reading(parser: Any) -> None:
     group = parser.add_argument_group("reading a table (needed only when a message asks)")
-    group.add_argument("--missing", action="append", default=[], metavar="TEXT", help="another spelling of a missing value")
-    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    group.add_argument(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="another spelling of a missing value",
+    )
+    group.add_argument(
+        "--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,"
+    )
     group.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     group.add_argument("--encoding", default="utf-8", choices=("utf-8", "utf-16", "latin-1"))
 
 
 def _columns(parser: Any, required: bool) -> None:
-    parser.add_argument("--target", required=required, metavar="COLUMN", help="the column to predict")
+    parser.add_argument(
+        "--target", required=required, metavar="COLUMN", help="the column to predict"
+    )
     several = {"action": "append", "default": [], "metavar": "COLUMNS"}
     parser.add_argument("--drop", help="columns to leave out, separated by commas", **several)
-    parser.add_argument("--text", help="columns to read as categories, such as postcodes", **several)
-    parser.add_argument("--task", choices=("classification", "regression"), help="default: by the target")
+    parser.add_argument(
+        "--text", help="columns to read as categories, such as postcodes", **several
+    )
+    parser.add_argument(
+        "--task", choices=("classification", "regression"), help="default: by the target"
+    )
     _reading(parser)
 
 
 def _training(parser: Any) -> Any:
     parser.add_argument("data", nargs="+", help="a dataset folder, or tables with --target")
     _columns(parser, required=False)
-    parser.add_argument("--validation", metavar="FILE", help="default: hold out a tenth of the rows")
+    parser.add_argument(
+        "--validation", metavar="FILE", help="default: hold out a tenth of the rows"
+    )
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     group = parser.add_argument_group("training (defaults follow the size of the data)")
-    group.add_argument("--hidden", type=_layers, metavar="SIZES", help="such as 64,32; 0 is a linear model")
+    group.add_argument(
+        "--hidden", type=_layers, metavar="SIZES", help="such as 64,32; 0 is a linear model"
+    )
     group.add_argument("--activation", choices=("relu", "tanh"), default="relu")
     group.add_argument("--epochs", type=positive)
     group.add_argument("--schedule", choices=SCHEDULES, default="cosine", help="default: cosine")
-    group.add_argument("--decay-rate", type=float, help="of inverse-time, exponential and staircase")
+    group.add_argument(
+        "--decay-rate", type=float, help="of inverse-time, exponential and staircase"
+    )
     group.add_argument("--warmup", type=positive, metavar="STEPS")
     group.add_argument("--weight-decay", type=float)
     group.add_argument("--seed", type=int, default=0)
@@ -81,14 +101,22 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("tables", nargs="+", help="CSV, TSV, gzipped or Parquet files")
     parser.add_argument("folder", type=Path)
     _columns(parser, required=True)
-    parser.add_argument("--overwrite", action="store_true", help="replace the dataset in the folder")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace the dataset in the folder"
+    )
 
     parser = commands.add_parser("train", help="train a model on a dataset folder or a table")
-    parser.add_argument("--out", type=Path, default=Path("model.safetensors"), help="default: %(default)s")
-    parser.add_argument("--resume", action="store_true", help="finish an interrupted run of this command")
+    parser.add_argument(
+        "--out", type=Path, default=Path("model.safetensors"), help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--resume", action="store_true", help="finish an interrupted run of this command"
+    )
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the loss curves")
     group = _training(parser)
-    group.add_argument("--optimizer", type=_rule, default="adam", help=f"{', '.join(RULES)}; default: adam")
+    group.add_argument(
+        "--optimizer", type=_rule, default="adam", help=f"{', '.join(RULES)}; default: adam"
+    )
     group.add_argument("--lr", type=float)
     group.add_argument("--batch-size", type=positive)
     group.add_argument("--patience", type=positive, help="stop after so many epochs with no gain")
@@ -102,7 +130,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser = commands.add_parser("compare", help="race rules, batch sizes or rates on your data")
     parser.add_argument("--out", type=Path, default=Path("curves.png"), help="default: %(default)s")
     group = _training(parser)
-    group.add_argument("--optimizers", type=_several(_rule), help="default: sgd,momentum,rmsprop,adam")
+    group.add_argument(
+        "--optimizers", type=_several(_rule), help="default: sgd,momentum,rmsprop,adam"
+    )
     group.add_argument("--lrs", type=_several(float))
     group.add_argument("--batch-sizes", type=_several(positive))
     return main

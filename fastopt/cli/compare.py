@@ -17,7 +17,9 @@ def run(args: Namespace) -> None:
     check_output(args.out, args.data)
     plots.check_format(args.out)
     usual = ["adam"] if args.lrs or args.batch_sizes else ["sgd", "momentum", "rmsprop", "adam"]
-    grid = itertools.product(args.optimizers or usual, args.lrs or [None], args.batch_sizes or [None])
+    grid = itertools.product(
+        args.optimizers or usual, args.lrs or [None], args.batch_sizes or [None]
+    )
     rows: list[dict[str, Any]] = []
     reports = {}
     with tempfile.TemporaryDirectory(prefix=".fastopt-", dir=args.out.resolve().parent) as scratch:
@@ -28,7 +30,9 @@ def run(args: Namespace) -> None:
             rows.append({"optimizer": optimizer, "lr": settings.lr, "batch": settings.batch_size})
             try:
                 built = settings.build(model, job.train)
-                report = job.report(fo.fit(model, *built, settings.epochs, validation=job.validation))
+                report = job.report(
+                    fo.fit(model, *built, settings.epochs, validation=job.validation)
+                )
             except fo.DivergenceError as error:
                 rows[-1]["note"] = f"diverged at step {error.step}"
                 continue

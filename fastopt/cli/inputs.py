@@ -17,10 +17,17 @@ def reading_options(args: Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("missing", "decimal", "date_format", "encoding")}
 
 
-def convert(args: Namespace, tables: list[str], folder: Path, out: TextIO, **options: Any) -> fo.Dataset:
+def convert(
+    args: Namespace, tables: list[str], folder: Path, out: TextIO, **options: Any
+) -> fo.Dataset:
     """Convert, and say what became of each column."""
-    lists = {name: [c for given in getattr(args, name) for c in given.split(",")] for name in ("drop", "text")}
-    data = fo.convert(tables, folder, args.target, task=args.task, **lists, **reading_options(args), **options)
+    lists: dict[str, Any] = {
+        name: [c for given in getattr(args, name) for c in given.split(",")]
+        for name in ("drop", "text")
+    }
+    data = fo.convert(
+        tables, folder, args.target, task=args.task, **lists, **reading_options(args), **options
+    )
     report, target = data.metadata["report"], (data.encoding or {})["target"]
     width = min(max(map(len, [*report, target["name"]])), 32)
     for name, outcome in report.items():
@@ -52,7 +59,12 @@ def load(args: Namespace, scratch: Path) -> tuple[fo.Dataset, fo.Dataset | None]
     if len(args.data) == 1 and _is_dataset(args.data[0]):
         data = fo.Dataset.open(args.data[0])
         stored = data.encoding["target"] if data.encoding else {"name": None, "task": args.task}
-        if args.drop or args.text or args.target not in (None, stored["name"]) or args.task not in (None, stored["task"]):
+        if (
+            args.drop
+            or args.text
+            or args.target not in (None, stored["name"])
+            or args.task not in (None, stored["task"])
+        ):
             raise ValueError("a dataset's target and columns are fixed: convert the table again")
         if len(data.sources) not in (2, 3):
             raise ValueError(f"{args.data[0]} must hold features and targets, but is {data}")
@@ -66,7 +78,9 @@ def load(args: Namespace, scratch: Path) -> tuple[fo.Dataset, fo.Dataset | None]
         return data, fo.Dataset.open(args.validation)
     if data.encoding is None:
         raise ValueError("the data was not made from a table, so --validation must be a dataset")
-    return data, fo.convert(args.validation, scratch / "validation", like=data, **reading_options(args))
+    return data, fo.convert(
+        args.validation, scratch / "validation", like=data, **reading_options(args)
+    )
 
 
 def hold_out(data: fo.Dataset, seed: int) -> tuple[fo.Dataset, fo.Dataset]:

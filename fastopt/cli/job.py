@@ -32,7 +32,9 @@ class Job:
         print(f"Task: {self.problem}; {sizes}", file=self.log, flush=True)
 
     def settings(self, **chosen: Any) -> Settings:
-        given = {f.name: getattr(self._args, f.name, None) for f in fields(Settings)}
+        given: dict[str, Any] = {
+            f.name: getattr(self._args, f.name, None) for f in fields(Settings)
+        }
         return Settings(**given | chosen).complete(len(self.train))
 
     def model(self, settings: Settings) -> fo.MLP:

@@ -7,7 +7,13 @@ from typing import Any, TextIO
 
 def print_table(rows: Sequence[dict[str, Any]], out: TextIO) -> None:
     def text(value: Any) -> str:
-        return f"{value:.5g}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+        return (
+            f"{value:.5g}"
+            if isinstance(value, float)
+            else f"{value:,}"
+            if isinstance(value, int)
+            else str(value)
+        )
 
     names = list(dict.fromkeys(name for row in rows for name in row))
     lines = [names, *([text(row.get(name, "")) for name in names] for row in rows)]

@@ -30,7 +30,9 @@ def draw_curves(reports: dict[str, dict[str, Any]], path: Path) -> None:
         ends, clock = np.linspace(0, steps[-1], epochs + 1), np.cumsum([0, *report["seconds"]])
         held_out = report["validation"]["loss"]
         (line,) = by_steps.plot(steps, smooth, label=label, linewidth=1.3)
-        by_seconds.plot(np.interp(steps, ends, clock), smooth, color=line.get_color(), linewidth=1.3)
+        by_seconds.plot(
+            np.interp(steps, ends, clock), smooth, color=line.get_color(), linewidth=1.3
+        )
         for axes, marks in ((by_steps, ends), (by_seconds, clock)):
             axes.plot(marks[1:], held_out, "o", color=line.get_color(), markersize=3.5)
         lows.append(min(smooth.min(), *held_out))

@@ -47,7 +47,9 @@ def _features(model: fo.MLP, args: Namespace) -> Iterator[np.ndarray]:
     if all(path.endswith(".npy") for path in args.tables):
         return (X for path in args.tables for (X,) in fo.Dataset(path).chunks())
     if model.encoding is None:
-        raise ValueError(f"{args.model} was not trained on a table: give it a .npy file of features")
+        raise ValueError(
+            f"{args.model} was not trained on a table: give it a .npy file of features"
+        )
     return feature_chunks(model.encoding, args.tables, reading_options(args))
 
 
@@ -64,7 +66,9 @@ def _predictions(model: fo.MLP, X: np.ndarray, exact: bool) -> Any:
             return pa.table({"prediction": values})
         return pa.table({f"prediction_{at}": column for at, column in enumerate(values.T)})
     probabilities = model.predict_proba(X)
-    classes = model.encoding["target"]["classes"] if model.encoding else range(probabilities.shape[1])
+    classes = (
+        model.encoding["target"]["classes"] if model.encoding else range(probabilities.shape[1])
+    )
     labels = pa.array([label if exact else _inert(label) for label in classes])
     columns = {f"probability_{label}": p for label, p in zip(classes, probabilities.T, strict=True)}
     return pa.table({"prediction": labels.take(probabilities.argmax(axis=1))} | columns)

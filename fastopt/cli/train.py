@@ -19,7 +19,9 @@ def run(args: Namespace) -> None:
         try:
             fo.MLP.load(args.out)
         except ValueError:
-            raise FileExistsError(f"{args.out} exists and is not a model: choose another --out") from None
+            raise FileExistsError(
+                f"{args.out} exists and is not a model: choose another --out"
+            ) from None
     checkpoint = args.out.with_name(args.out.name + ".checkpoint")
     if checkpoint.exists() and not args.resume:
         raise FileExistsError(f"{checkpoint} holds an unfinished run: give --resume, or remove it")
@@ -39,7 +41,9 @@ def run(args: Namespace) -> None:
 
     report = job.report(history)
     final = {name: values[kept] for name, values in report["validation"].items()}
-    shown = sorted({*range(0, len(history.loss), len(history.loss) // 12 + 1), kept, len(history.loss) - 1})
+    shown = sorted(
+        {*range(0, len(history.loss), len(history.loss) // 12 + 1), kept, len(history.loss) - 1}
+    )
     print_table(
         [
             {"epoch": at + 1, "rate": history.lr[at], "loss": report["loss"][at]}
@@ -59,12 +63,16 @@ def run(args: Namespace) -> None:
         print_json(summary | {"settings": asdict(settings), "history": report})
 
 
-def _train(args: Namespace, job: Job, settings: Settings, checkpoint: Path) -> tuple[fo.MLP, fo.History, int]:
+def _train(
+    args: Namespace, job: Job, settings: Settings, checkpoint: Path
+) -> tuple[fo.MLP, fo.History, int]:
     """Returns the model, the history, and the epoch whose weights were validated and kept."""
     small = 12 <= len(job.train) < SMALL_ROWS and args.weight_decay is None and not args.patience
     model, resuming = job.model(settings), checkpoint.exists()
     if small:
-        settings.weight_decay = cross_validated_decay(settings, lambda: job.model(settings), job.train)
+        settings.weight_decay = cross_validated_decay(
+            settings, lambda: job.model(settings), job.train
+        )
         print(f"Cross-validation chose a weight decay of {settings.weight_decay:.2g}", file=job.log)
     if args.resume:
         print(f"Resuming {checkpoint}" if resuming else "There is no run to resume", file=job.log)
@@ -72,8 +80,14 @@ def _train(args: Namespace, job: Job, settings: Settings, checkpoint: Path) -> t
     print(f"{model}\n{plan}, batches of {settings.batch_size:,}", file=job.log, flush=True)
     patience = None if small else args.patience or settings.epochs
     try:
-        options = {"validation": job.validation, "patience": patience, "checkpoint": checkpoint}
-        history = fo.fit(model, *settings.build(model, job.train), settings.epochs, **options)
+        history = fo.fit(
+            model,
+            *settings.build(model, job.train),
+            settings.epochs,
+            validation=job.validation,
+            patience=patience,
+            checkpoint=checkpoint,
+        )
     except (fo.DataError, fo.DivergenceError):
         checkpoint.unlink(missing_ok=True)  # it could only fail again
         raise
@@ -81,7 +95,10 @@ def _train(args: Namespace, job: Job, settings: Settings, checkpoint: Path) -> t
         print("To carry on, repeat the command with --resume", file=sys.stderr)
         raise
     if small and job.train is not job.data:
-        print(f"The data is small, so the saved model is refitted on all {len(job.data):,} rows", file=job.log)
+        print(
+            f"The data is small, so the saved model is refitted on all {len(job.data):,} rows",
+            file=job.log,
+        )
         model = job.model(settings)
         fo.fit(model, *settings.build(model, job.data), settings.epochs, progress=False)
     return model, history, len(history.loss) - 1 if small else history.best_epoch or 0

@@ -73,7 +73,9 @@ class WindowOrder(Order):
         end = self._start + len(self._table)
         if self._start <= position and position + count <= end:
             return end
-        parts = [self._table[position - self._start :] if self._start <= position else self._table[:0]]
+        parts = [
+            self._table[position - self._start :] if self._start <= position else self._table[:0]
+        ]
         end = position + len(parts[0])
         while end < position + count:
             at = (self._first + end) % int(self._ends[-1])

@@ -14,8 +14,8 @@ from numpy.lib.array_utils import byte_bounds
 
 from fastopt import storage
 from fastopt.data._gather import Source, advise, gather
-from fastopt.data.blocks import Blocks, WindowOrder, exceeds_memory, window_rows_for
 from fastopt.data._order import Order
+from fastopt.data.blocks import Blocks, WindowOrder, exceeds_memory, window_rows_for
 from fastopt.data.folder import read_manifest, write_folder
 from fastopt.data.mapping import FileView, mapping_of, open_npy
 from fastopt.ranges import whole
@@ -99,7 +99,13 @@ class Dataset:
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> "Dataset":
         """Store these rows in a folder, and open it."""
-        return self.write(folder, self.chunks(), overwrite=overwrite, metadata=self.metadata, encoding=self.encoding)
+        return self.write(
+            folder,
+            self.chunks(),
+            overwrite=overwrite,
+            metadata=self.metadata,
+            encoding=self.encoding,
+        )
 
     def __len__(self) -> int:
         return self._rows

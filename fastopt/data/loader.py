@@ -61,7 +61,9 @@ class Loader:
         self.drop_last, self._shuffled = bool(drop_last), bool(shuffle)
         if buffer_bytes is not None:
             whole("buffer_bytes", buffer_bytes, 1)
-        in_blocks = shuffle == "blocks" or (shuffle and shuffle != "rows" and exceeds_memory(dataset))
+        in_blocks = shuffle == "blocks" or (
+            shuffle and shuffle != "rows" and exceeds_memory(dataset)
+        )
         self._window_rows = window_rows_for(dataset, buffer_bytes) if in_blocks else 0
         self._blocks: Blocks | None = None
         self.seed = whole("seed", seed, 0)
@@ -161,7 +163,12 @@ class Loader:
         epoch, batch = self._cursor.epoch, self._cursor.batch
         if batch and batch >= len(self):
             epoch, batch = epoch + 1, 0
-        place = {"seed": self.seed, "epoch": epoch, "batch": batch, "window_rows": self._window_rows}
+        place = {
+            "seed": self.seed,
+            "epoch": epoch,
+            "batch": batch,
+            "window_rows": self._window_rows,
+        }
         return {"version": STATE_VERSION, **place, **self._layout()}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:

@@ -71,6 +71,7 @@ class Optimizer:
         names = self._variant.slots
         if set(state.slots) != set(names):
             raise ValueError(f"the state holds {list(state.slots)}, but this rule needs {names}")
+        tree: Any
         leaves, tree = jax.tree.flatten_with_path(params)
         if not leaves:
             return params, State(state.count + 1, state.slots)

@@ -41,7 +41,7 @@ def _round_off(magnitude: Any, dropped: int, noise: Any, stochastic: bool) -> An
 
 
 @scalar
-def _split(value: float) -> tuple[Any, Any]:
+def _split(value: Any) -> tuple[Any, Any]:
     """A float32's sign as bit 15, and its magnitude with room to round up without overflow."""
     bits = bitcast(float32(value), int32)
     return int32(bits >> 16 & 0x8000), min(int32(bits & _MAGNITUDE), int32(_QUIET_NAN))

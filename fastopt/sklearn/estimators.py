@@ -21,6 +21,8 @@ def _dense(y: Any) -> np.ndarray:
 class MLPClassifier(ClassifierMixin, BaseMLP):
     """`sklearn.neural_network.MLPClassifier` for dense input, with the Adam and SGD solvers."""
 
+    classes_: np.ndarray
+
     _parameter_constraints = neural_network.MLPClassifier._parameter_constraints
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Any:

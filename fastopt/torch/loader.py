@@ -30,7 +30,9 @@ class Loader(loader.Loader):
             raise ValueError("give both rank and world_size, or neither")
         self._automatic = rank is None
         place = (rank or 0, 1 if world_size is None else world_size)
-        super().__init__(dataset, batch_size, shuffle, seed, drop_last, *place, device, buffer_bytes)
+        super().__init__(
+            dataset, batch_size, shuffle, seed, drop_last, *place, device, buffer_bytes
+        )
 
     def _place(self) -> tuple[int, int]:
         # Asked each time, because Lightning starts the process group after the loader is made.

@@ -65,7 +65,9 @@ class Settings:
         elif self.schedule == "cosine":
             rate = schedules.cosine(self.lr, max(self.epochs * batches - (self.warmup or 0), 1))
         else:
-            rate = self.lr if self.schedule == "constant" else schedules.inverse_sqrt(self.lr, batches)
+            rate = (
+                self.lr if self.schedule == "constant" else schedules.inverse_sqrt(self.lr, batches)
+            )
         return schedules.warmup(rate, self.warmup) if self.warmup else rate
 
     def build(self, model: MLP, data: Dataset) -> tuple[Optimizer, Loader]:
@@ -76,15 +78,22 @@ class Settings:
         return kind(groups, lr=self.rate(len(loader)), **options), loader
 
 
-def cross_validated_decay(settings: Settings, make_model: Callable[[], MLP], data: Dataset) -> float:
+def cross_validated_decay(
+    settings: Settings, make_model: Callable[[], MLP], data: Dataset
+) -> float:
     """The best of five penalties over three folds. The data must be small: it is copied."""
     arrays, folds = data[:], np.arange(len(data)) % 3
 
     def loss(decay: float) -> float:
         total = 0.0
         for fold in range(3):
-            kept, held_out = (Dataset(*(a[(folds == fold) == side] for a in arrays)) for side in (0, 1))
-            model, trial = make_model(), replace(settings, weight_decay=decay * len(data) / len(kept))
+            kept, held_out = (
+                Dataset(*(a[(folds == fold) == side] for a in arrays)) for side in (0, 1)
+            )
+            model, trial = (
+                make_model(),
+                replace(settings, weight_decay=decay * len(data) / len(kept)),
+            )
             fit(model, *trial.build(model, kept), trial.epochs, progress=False)
             total += model.evaluate(held_out)["loss"]
         return total

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from fastopt import storage
 from fastopt.data._order import Order
 from fastopt.data.dataset import Dataset
 from fastopt.kernels._pool import get_num_threads
 from fastopt.ranges import whole
-from fastopt import storage
 from fastopt.train._engine import Engine
 from fastopt.train.errors import find_bad_row
 from fastopt.train.metrics import Metrics, decide
@@ -170,7 +170,9 @@ class MLP:
     def _over_table(self, method: Any, tables: Any) -> np.ndarray:
         from fastopt.data.table.apply import feature_chunks
 
-        chunks = chain([np.empty((0, self.sizes[0]))], feature_chunks(self.encoding or {}, tables, {}))
+        chunks = chain(
+            [np.empty((0, self.sizes[0]))], feature_chunks(self.encoding or {}, tables, {})
+        )
         return np.concatenate([method(features) for features in chunks])
 
     def _scores(

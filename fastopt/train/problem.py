@@ -56,7 +56,9 @@ class Problem:
         if self.targets is None:
             return data
         center = self.targets.center.reshape(data.sources[1].shape)
-        chunks = ([((y - center) / self.unit).astype(self.dtype)] for (y,) in data.select(1).chunks())
+        chunks = (
+            [((y - center) / self.unit).astype(self.dtype)] for (y,) in data.select(1).chunks()
+        )
         arrays = [source.array for source in data.sources]
         arrays[1] = Dataset.write(folder, chunks).sources[0].array
         scaled = Dataset(*arrays)

@@ -5,9 +5,9 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from fastopt import storage
 from fastopt.data.loader import Loader
 from fastopt.optimizer import Optimizer
-from fastopt import storage
 from fastopt.train.history import History
 from fastopt.train.model import MLP
 
@@ -32,7 +32,7 @@ class Run:
         self.history, self.progress = History(), Progress()
 
     def weights(self) -> dict[str, Any]:
-        state = self.model.__getstate__() | {"encoding": None}
+        state: dict[str, Any] = self.model.__getstate__() | {"encoding": None}
         return state | {key: [a.copy() for a in state[key]] for key in ("weights", "biases")}
 
     def snapshot(self) -> dict[str, Any]:
@@ -67,7 +67,9 @@ class Checkpoint:
             "optimizer settings": groups,
             "clip_norm": saved["clip"] and saved["clip"]["max_norm"],
             "data": hashlib.sha256(b"".join(array.tobytes() for array in sample)).hexdigest()[:12],
-        } | {key: loader[key] for key in loader.keys() - {"version", "epoch", "batch", "window_rows"}}
+        } | {
+            key: loader[key] for key in loader.keys() - {"version", "epoch", "batch", "window_rows"}
+        }
 
     def save(self, finished: bool = False) -> None:
         run = self._run

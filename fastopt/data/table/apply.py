@@ -27,7 +27,9 @@ def _batches(
             yield features_of(columns, batch), batch
 
 
-def feature_chunks(encoding: dict[str, Any], tables: Any, reading: Mapping[str, Any]) -> Iterator[np.ndarray]:
+def feature_chunks(
+    encoding: dict[str, Any], tables: Any, reading: Mapping[str, Any]
+) -> Iterator[np.ndarray]:
     """Features for every row. Columns are matched by name, and others are ignored."""
     return (features for features, _ in _batches(encoding, tables, reading, []))
 

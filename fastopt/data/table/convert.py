@@ -62,7 +62,9 @@ def convert(
 
     options = ReadOptions(**reading)
     readers, target, report = _open(tables, target, as_list(drop), as_list(text), options)
-    nearest = next(parent for parent in (Path(folder), *Path(folder).resolve().parents) if parent.is_dir())
+    nearest = next(
+        parent for parent in (Path(folder), *Path(folder).resolve().parents) if parent.is_dir()
+    )
     hidden = None if progress is None else not progress
     # Beside the output, because the system's temporary folder may be in memory.
     with tempfile.TemporaryFile(dir=nearest) as spool:
@@ -72,9 +74,13 @@ def convert(
                 bar.update(job.add(batch))
         encoding = job.finish(options)
         metadata = {"report": job.report() | report, "rows_without_target": job.unlabelled}
-        with tqdm(desc="writing", total=job.rows, unit=" rows", unit_scale=True, disable=hidden) as bar:
+        with tqdm(
+            desc="writing", total=job.rows, unit=" rows", unit_scale=True, disable=hidden
+        ) as bar:
             chunks = job.chunks(bar)
-            return Dataset.write(folder, chunks, overwrite=overwrite, metadata=metadata, encoding=encoding)
+            return Dataset.write(
+                folder, chunks, overwrite=overwrite, metadata=metadata, encoding=encoding
+            )
 
 
 def _open(
@@ -84,7 +90,10 @@ def _open(
     first = files.sources[0]
     first.require(drop + text)
     columns = list(first.types)
-    target, dropped = match(target, columns) or target, [match(name, columns) or name for name in drop]
+    target, dropped = (
+        match(target, columns) or target,
+        [match(name, columns) or name for name in drop],
+    )
     if target in dropped:
         raise ValueError(f"{target!r} is the target, so it cannot be dropped")
     for source in files.sources[1:]:
@@ -104,7 +113,9 @@ def _open(
 class _Conversion:
     """Parsed batches wait in `spool` until the statistics that encode them are complete."""
 
-    def __init__(self, spool: IO[bytes], spellings: dict[str, Spelling], target: str, task: str | None) -> None:
+    def __init__(
+        self, spool: IO[bytes], spellings: dict[str, Spelling], target: str, task: str | None
+    ) -> None:
         self._spool, self._target = spool, Target(target, spellings[target], task)
         self._columns = {
             name: Texts(name) if spelling.kind == TEXT else Numbers(name, spelling)
@@ -119,7 +130,10 @@ class _Conversion:
     def add(self, batch: dict[str, Any]) -> int:
         keep = present(batch[self._target.name])
         if not keep.all():
-            batch = {n: v[keep] if isinstance(v, np.ndarray) else v.filter(keep) for n, v in batch.items()}
+            batch = {
+                n: v[keep] if isinstance(v, np.ndarray) else v.filter(keep)
+                for n, v in batch.items()
+            }
         rows = int(keep.sum())
         self.rows, self.unlabelled = self.rows + rows, self.unlabelled + len(keep) - rows
         if rows:
@@ -159,7 +173,9 @@ class _Conversion:
                 folds = folds_of(start, len(signals))
                 for column in many:
                     if column.name not in self._summaries:
-                        self._summaries[column.name] = Summaries(len(column.vocabulary), signals.shape[1])
+                        self._summaries[column.name] = Summaries(
+                            len(column.vocabulary), signals.shape[1]
+                        )
                     self._summaries[column.name].add(batch[column.name], folds, signals)
         for name, summaries in self._summaries.items():
             self._encodings[name]["summaries"] = summaries.finish()
@@ -168,14 +184,21 @@ class _Conversion:
             raise ValueError("no column but the target can serve as a feature")
         reading = {"missing": options.missing, "date_format": options.date_format}
         encoding = {"columns": self._used, "target": target, "reading": reading}
-        summary = json.dumps(encoding, default=lambda array: hashlib.sha256(array.tobytes()).hexdigest())
+        summary = json.dumps(
+            encoding, default=lambda array: hashlib.sha256(array.tobytes()).hexdigest()
+        )
         return encoding | {"id": hashlib.sha256(summary.encode()).hexdigest()[:16]}
 
     def report(self) -> dict[str, str]:
-        return {name: column.describe(self._encodings[name]) for name, column in self._columns.items()}
+        return {
+            name: column.describe(self._encodings[name]) for name, column in self._columns.items()
+        }
 
     def chunks(self, bar: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for whole, start in self._replay():
+            for name, column in self._columns.items():
+                if isinstance(column, Numbers):
+                    whole[name] = np.add(whole[name], column.origin, dtype=np.float64)
             for batch in slices_of(whole, sum(map(width_of, self._used))):
                 labels = batch[self._target.name]
                 folds = folds_of(start, len(labels) if self._summaries else 0)

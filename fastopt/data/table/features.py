@@ -49,7 +49,9 @@ def width_of(column: dict[str, Any]) -> int:
     return bool(column["spread"]) + column["flag_missing"] + 2 * len(column["periods"])
 
 
-def write_features(column: dict[str, Any], values: np.ndarray, out: np.ndarray, summaries: Any = None) -> None:
+def write_features(
+    column: dict[str, Any], values: np.ndarray, out: np.ndarray, summaries: Any = None
+) -> None:
     """Fill `out`, which has a row for each of the column's features.
 
     A text column's values are codes. `summaries` replaces the stored ones, for training rows.
@@ -62,7 +64,9 @@ def write_features(column: dict[str, Any], values: np.ndarray, out: np.ndarray, 
         return
     missing, rows = np.isnan(values), iter(out)
     if column["spread"]:
-        np.multiply(values - column["center"], 1 / column["spread"], out=next(rows), casting="unsafe")
+        np.multiply(
+            values - column["center"], 1 / column["spread"], out=next(rows), casting="unsafe"
+        )
     for period in column["periods"] if column["kind"] == DATE else ():
         angle = values % PERIODS[period] * (2 * np.pi / PERIODS[period])
         next(rows)[...], next(rows)[...] = np.sin(angle), np.cos(angle)
@@ -72,7 +76,9 @@ def write_features(column: dict[str, Any], values: np.ndarray, out: np.ndarray, 
         next(rows)[...] = missing
 
 
-def features_of(columns: list[dict[str, Any]], batch: dict[str, np.ndarray], summaries: Any = None) -> np.ndarray:
+def features_of(
+    columns: list[dict[str, Any]], batch: dict[str, np.ndarray], summaries: Any = None
+) -> np.ndarray:
     """(rows, features), in Fortran order."""
     widths = list(map(width_of, columns))
     out = np.empty((sum(widths), len(batch[columns[0]["name"]])), np.float32)

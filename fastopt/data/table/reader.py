@@ -12,7 +12,7 @@ from fastopt.data.table.source import Source, explained, match
 from fastopt.data.table.spelling import BOOLEAN, DATE, NUMBER, TEXT, Spelling
 from fastopt.data.table.sql import literal, quoted
 
-_SAMPLE_CELLS = 200_000
+_SAMPLE_CELLS = 60_000
 _BATCH_CELLS = 1 << 21
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)")
 _TEXTUAL = re.compile(r"VARCHAR|UUID|\"?NULL\"?|ENUM\(.*\)", re.DOTALL)
@@ -23,7 +23,11 @@ class Reader:
     """`known` gives the spellings that training found, for the columns that have one."""
 
     def __init__(
-        self, source: Source, names: Sequence[str], options: ReadOptions, known: Mapping[str, Spelling]
+        self,
+        source: Source,
+        names: Sequence[str],
+        options: ReadOptions,
+        known: Mapping[str, Spelling],
     ) -> None:
         self.source, self._options = source, options
         source.require(names)
@@ -36,7 +40,11 @@ class Reader:
 
     def findings(self) -> dict[str, Spelling]:
         """The spellings of the columns that had values to judge by."""
-        return {n: Spelling(s.kind, s.form) for n, s in self.spellings.items() if self._samples.get(n, True)}
+        return {
+            n: Spelling(s.kind, s.form)
+            for n, s in self.spellings.items()
+            if self._samples.get(n, True)
+        }
 
     def _type(self, name: str) -> str:
         return self.source.types[self._columns[name]]
@@ -53,7 +61,9 @@ class Reader:
         self._padded: set[str] = set()
         rows, where = min(max(_SAMPLE_CELLS // max(len(names), 1), 200), 20_000), "true"
         while names:
-            columns = ", ".join(f"{self._text(n)}, {quoted(self._columns[n])}::VARCHAR" for n in names)
+            columns = ", ".join(
+                f"{self._text(n)}, {quoted(self._columns[n])}::VARCHAR" for n in names
+            )
             query = f"SELECT {columns} FROM {self.source.relation()} WHERE {where} LIMIT {rows}"
             table = self.source.connection.sql(query).to_arrow_table()
             for at, name in enumerate(names):
@@ -70,7 +80,13 @@ class Reader:
         if kind == TEXT:
             return Spelling(TEXT)
         if name not in self._samples:
-            found = DATE if _TEMPORAL.fullmatch(sql_type) else BOOLEAN if sql_type == "BOOLEAN" else NUMBER
+            found = (
+                DATE
+                if _TEMPORAL.fullmatch(sql_type)
+                else BOOLEAN
+                if sql_type == "BOOLEAN"
+                else NUMBER
+            )
             if (found == NUMBER and not _NUMERIC.fullmatch(sql_type)) or (
                 kind and (kind == DATE) != (found == DATE)
             ):
@@ -95,7 +111,9 @@ class Reader:
         """Values such as 1,234 fit both marks. Then other columns decide, or the user must."""
         values, misfits = self._samples[name], self._misfits[name]
         marks = [m for m in ".," if len(misfits[m]) == min(map(len, misfits.values()))]
-        shown = {m for fits in self._misfits.values() for m in ".," if not fits[m] and any(fits.values())}
+        shown = {
+            m for fits in self._misfits.values() for m in ".," if not fits[m] and any(fits.values())
+        }
         doubtful = next((value for value in values if re.search(r"\d[.,]\d", value)), None)
         if self._options.decimal and (len(marks) > 1 or self._options.decimal in marks):
             mark = self._options.decimal
@@ -131,9 +149,10 @@ class Reader:
         if name in doubles or name not in self._samples:
             return f"epoch({column})::DOUBLE" if spelling.kind == DATE else f"{column}::DOUBLE"
         text = self._text(name)
-        problem = literal(f"\" in column {name!r} is not a {spelling.kind} like the others")
+        problem = literal(f'" in column {name!r} is not a {spelling.kind} like the others')
         refusal = f"error('\"' || {text} || {problem})"
-        return f"CASE WHEN ({text}) IS NOT NULL THEN coalesce({sp.reading(text, spelling)}, {refusal}) END"
+        value = f"coalesce({sp.reading(text, spelling)}, {refusal})"
+        return f"CASE WHEN ({text}) IS NOT NULL THEN {value} END"
 
     def batches(self) -> Iterator[dict[str, Any]]:
         """In file order: float64 arrays with NaN for missing values, and Arrow arrays of text."""
@@ -154,7 +173,7 @@ class Reader:
         if self.spellings[name].kind == TEXT:
             return column
         values = column.to_numpy(zero_copy_only=False)
-        huge = np.abs(values) > 1e150  # its square must not overflow
+        huge = np.abs(values) > 1e38  # beyond float32
         if huge.any():
             raise ValueError(
                 f"column {name!r} of {self.source.label} is {values[huge][0]} in data row "

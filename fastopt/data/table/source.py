@@ -15,8 +15,9 @@ from fastopt.data.table.options import ReadOptions
 from fastopt.data.table.sql import listed, literal, quoted
 
 _TITLE_LINES = 12
+_ENCODING_HINT = "Save it as UTF-8, or give --encoding utf-16 or --encoding latin-1."
 _HINTS = {
-    r"unicode|encod": "Save it as UTF-8, or give --encoding utf-16 or --encoding latin-1.",
+    r"unicode|encod": _ENCODING_HINT,
     r"sniffing": "Check that it is a text table whose lines all end in the same way (LF or CRLF).",
     r"convert|is not a": (
         "If that value means missing, give it with --missing; if the column holds categories, "
@@ -42,7 +43,9 @@ def explained(label: str) -> Iterator[None]:
     except (duckdb.Error, OSError) as error:
         if "INTERRUPT" in str(error) or "interrupted" in str(error):
             raise KeyboardInterrupt from None
-        text = re.split(r"\n\s*(?:Possible|Column \S+ is being|The search space|LINE |file =)", str(error))[0]
+        text = re.split(
+            r"\n\s*(?:Possible|Column \S+ is being|The search space|LINE |file =)", str(error)
+        )[0]
         lines = [line[:200] for line in text.splitlines() if line.strip()]
         text = re.sub(r"\b(Invalid Input|Conversion|IO) Error: ", "", "; ".join(lines[:5]))
         hint = next((h for cause, h in _HINTS.items() if re.search(cause, text, re.I)), "")
@@ -60,7 +63,9 @@ def match(wanted: str, names: Sequence[str]) -> str | None:
 class Source:
     """`types` maps each named column to its SQL type, which for CSV is always VARCHAR."""
 
-    def __init__(self, connection: Any, given: Any, expected: list[str], options: ReadOptions) -> None:
+    def __init__(
+        self, connection: Any, given: Any, expected: list[str], options: ReadOptions
+    ) -> None:
         self.connection, self._options = connection, options
         self.delimiter, self._skip = "", 0
         if isinstance(given, str | os.PathLike):
@@ -108,7 +113,9 @@ class Source:
             try:
                 query = f"SELECT Delimiter FROM sniff_csv({options}, header=false)"
                 delimiter = self.connection.execute(query).fetchall()[0][0]
-                query = f"FROM read_csv({options}, header=false, delim={literal(delimiter)}) LIMIT 1"
+                query = (
+                    f"FROM read_csv({options}, header=false, delim={literal(delimiter)}) LIMIT 1"
+                )
                 first = self.connection.execute(query).fetchall()
                 names = [(name or "").strip() for row in first for name in row]
             except duckdb.Error:
@@ -117,11 +124,14 @@ class Source:
                 continue
             found = sum(match(name, names) is not None for name in expected)
             rank = found, found > 0 and sum(map(bool, names)) > 1, sum(map(bool, names))
-            if best is None or rank > best[0]:
+            # A query passes over blank and ragged lines, so the same names may come up again.
+            if best is None or rank > best[0] or names == best[3]:
                 best = rank, skip, delimiter, names
-            if rank[1]:
+            elif best[0][1]:
                 break
         _, self._skip, self.delimiter, names = best
+        if "\0" in "".join(names):
+            raise ValueError(f"{self.label} is not {self._options.encoding} text. {_ENCODING_HINT}")
         return [(name, "VARCHAR") for name in names]
 
     def require(self, wanted: Sequence[str]) -> None:
@@ -130,7 +140,9 @@ class Source:
                 close = get_close_matches(name, self.types, 1)
                 guess = f" Did you mean {close[0]!r}?" if close else ""
                 columns = ", ".join(self.types) or "none"
-                raise ValueError(f"{self.label} has no column {name!r}.{guess} Its columns: {columns}")
+                raise ValueError(
+                    f"{self.label} has no column {name!r}.{guess} Its columns: {columns}"
+                )
 
     def relation(self, doubles: Sequence[str] = (), mark: str = ".") -> str:
         """SQL for the table. In a CSV file, the parser itself reads `doubles` as numbers."""

@@ -30,7 +30,7 @@ ISO = "ISO"
 
 
 class Spelling(NamedTuple):
-    """`form` is a number's decimal mark or a date's format. DuckDB parses `plain` numbers itself."""
+    """`form` is a number's decimal mark or a date's format. DuckDB parses `plain` numbers."""
 
     kind: str
     form: str = ""

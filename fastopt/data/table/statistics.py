@@ -23,10 +23,14 @@ class Numbers:
     def __init__(self, name: str, spelling: Spelling) -> None:
         self.name, self.spelling = name, spelling
         self.count = self.missing = 0
-        self.mean = self.squares = 0.0
+        self.mean = self.squares = self.origin = 0.0
         self.low, self.high, self.has_times = math.inf, -math.inf, False
 
     def add(self, values: np.ndarray, room: int) -> np.ndarray:
+        """Returns float32 distances from `origin`, a value among the data.
+
+        They are as precise as the features will be, and halve what waits on disk.
+        """
         present, total = values, values.sum()
         if math.isnan(total):
             present = values[~np.isnan(values)]
@@ -34,12 +38,19 @@ class Numbers:
         self.missing += len(values) - len(present)
         if count := len(present):
             mean, share = float(total) / count, count / (self.count + count)
+            self.origin = self.origin if self.count else mean
             centred, shift = present - mean, mean - self.mean
-            self.squares += float(np.einsum("i,i", centred, centred)) + shift**2 * self.count * share
+            self.squares += (
+                float(np.einsum("i,i", centred, centred)) + shift**2 * self.count * share
+            )
             self.count, self.mean = self.count + count, self.mean + shift * share
             self.low, self.high = min(self.low, present.min()), max(self.high, present.max())
             self.has_times |= self.spelling.kind == DATE and bool((present % 86400).any())
-        return values
+        if self.spelling.kind == DATE:  # its time of day needs every digit
+            return values - self.origin
+        return np.subtract(
+            values, self.origin, out=np.empty(len(values), np.float32), casting="unsafe"
+        )
 
     @property
     def spread(self) -> float:
@@ -107,6 +118,9 @@ class Texts:
             return "left out: " + ("always the same" if self.repeats else "no value repeats")
         done = [f"{len(self.vocabulary.codes):,} values"] + [f"{hot} one-hot"] * bool(hot)
         done += ["frequency and cross-fitted target means"] * bool(summaries)
-        for code, what in ((MISSING_CODE, "missing"), (UNKNOWN_CODE, "rows with further values pooled")):
+        for code, what in (
+            (MISSING_CODE, "missing"),
+            (UNKNOWN_CODE, "rows with further values pooled"),
+        ):
             done += [f"{self.counts[code]:,} {what}"] * bool(self.counts[code])
         return f"text: {', '.join(done)}"

@@ -37,7 +37,9 @@ class Summaries:
         self._prior, self._scale = (1 - explained) / explained, np.sqrt(explained + 0.01)
         logs = np.log1p(counts)
         self._log_center = (counts * logs).sum() / counts.sum()
-        self._log_spread = np.sqrt((counts * (logs - self._log_center) ** 2).sum() / counts.sum()) + 0.5
+        self._log_spread = (
+            np.sqrt((counts * (logs - self._log_center) ** 2).sum() / counts.sum()) + 0.5
+        )
         return self._features(self._totals, 1.0)
 
     def _features(self, totals: np.ndarray, count_scale: float) -> np.ndarray:

@@ -40,8 +40,12 @@ class Target:
         if len(self._counts) <= MOST_CLASSES:
             distinct, counts = np.unique(values, return_counts=True)
             self._counts.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
-        if len(self._counts) > MOST_CLASSES and (self.spelling.kind == TEXT or self._task == CLASSIFICATION):
-            raise ValueError(f"the target {self.name!r} has over {MOST_CLASSES:,} classes, the limit")
+        if len(self._counts) > MOST_CLASSES and (
+            self.spelling.kind == TEXT or self._task == CLASSIFICATION
+        ):
+            raise ValueError(
+                f"the target {self.name!r} has over {MOST_CLASSES:,} classes, the limit"
+            )
         return values
 
     def finish(self) -> dict[str, Any]:
@@ -86,4 +90,6 @@ def known_labels(target: dict[str, Any], values: Any) -> np.ndarray:
     try:
         return np.array([index[value] for value in values], np.int32)
     except KeyError as error:
-        raise ValueError(f"the target is {error} in a row, a class that training never saw") from None
+        raise ValueError(
+            f"the target is {error} in a row, a class that training never saw"
+        ) from None

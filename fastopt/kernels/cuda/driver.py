@@ -40,7 +40,7 @@ def device_of_address(address: int) -> int:
 
 
 class Context:
-    """A device's primary context, the one that torch, CuPy and Numba use. Enter it to make calls."""
+    """A device's primary context, which torch, CuPy and Numba share. Enter it to make calls."""
 
     def __init__(self, number: int) -> None:
         initialise()
@@ -78,7 +78,7 @@ class Allocation:
             memory = call(cu.cuMemHostAlloc, nbytes, 0) if pinned else call(cu.cuMemAlloc, nbytes)
         self.address = int(memory)
         release = cu.cuMemFreeHost if pinned else cu.cuMemFree
-        weakref.finalize(self, _free, context, release, self.address).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, _free, context, release, self.address).atexit = False
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -102,7 +102,7 @@ class Event:
 
     def __init__(self) -> None:
         self._handle = call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
-        weakref.finalize(self, cu.cuEventDestroy, self._handle).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, cu.cuEventDestroy, self._handle).atexit = False
 
     def record(self, stream: int) -> None:
         call(cu.cuEventRecord, self._handle, stream)

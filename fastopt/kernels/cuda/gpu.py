@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastopt.extras import needs_extra
 from fastopt.kernels._table import BLOCK_ELEMENTS, FIELDS, Table
 from fastopt.kernels._views import DeviceArray
-from fastopt.extras import needs_extra
 from fastopt.kernels.cuda.driver import Allocation, Context, Event, call, cu, is_capturing
 from fastopt.kernels.cuda.streams import current_streams, handle_of
 from fastopt.kernels.formats import FORMATS
@@ -114,7 +114,7 @@ class Gpu:
     def _staged(
         self, table: Table, stream: Any, kernel_for: Any, sums: bool = False
     ) -> Iterator[tuple[int, list[Launch], int, int]]:
-        """Queue the table's upload. Yields the stream, launches, and addresses of layouts and sums."""
+        """Queue the upload. Yields the stream, the launches, and where layouts and sums lie."""
         table.check()
         streams = (
             current_streams(table.owners, self.number) if stream is None else [handle_of(stream)]

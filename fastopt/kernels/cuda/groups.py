@@ -62,7 +62,7 @@ def by_vector(operand: int, format_: Format, lanes: int) -> tuple[Mover, Mover]:
 
 
 @scalar
-def element_address(row: Any, layout: int, operand: int, size: int, index: int) -> int:
+def element_address(row: Any, layout: int, operand: int, size: int, index: Any) -> int:
     address, words, width = row[ADDRESSES + operand], pointer(layout, np.int64), 1 + row[OPERANDS]
     if row[NDIM] == 0:
         return address + index * size

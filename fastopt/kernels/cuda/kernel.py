@@ -145,7 +145,7 @@ def update_kernel(spec: Spec) -> Kernel:
 
 
 @scalar
-def _sum_over_block(sums: Any, value: float) -> float:
+def _sum_over_block(sums: Any, value: Any) -> float:
     """In a fixed order; the result is right in thread 0."""
     thread, half = cuda.threadIdx.x, cuda.blockDim.x >> 1
     sums[thread] = value

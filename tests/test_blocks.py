@@ -1,0 +1,112 @@
+"""`shuffle="blocks"`, for files beyond memory."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastopt as fo
+from fastopt.data import blocks, memory
+from fastopt.data.synthetic import make_chunks
+from tests.test_fit import flat
+from tests.test_loader import epoch
+
+
+@given(
+    rows=st.integers(4, 5000),
+    window=st.integers(20, 6000),
+    batch_size=st.integers(1, 700),
+    world_size=st.integers(1, 3),
+    split=st.sampled_from([None, True, False]),
+    taken=st.integers(0, 5),
+)
+def test_every_row_once_with_splits_ranks_and_resume(
+    rows, window, batch_size, world_size, split, taken
+):
+    data = fo.Dataset(np.arange(rows))
+    data = data if split is None else data.split(1)[0].split(0.3, shuffle=split)[rows % 2]
+
+    def loader(rank, shuffle="blocks"):
+        options = {"rank": rank, "world_size": world_size, "buffer_bytes": 8 * window}
+        return fo.Loader(data, batch_size, shuffle, **options)
+
+    shares = [epoch(loader(rank)) for rank in range(world_size)]
+    assert len(set(map(len, shares))) == 1
+    assert_array_equal(np.sort(np.concatenate(shares)[: len(data)]), np.sort(data[:][0]))
+    first, second = loader(0), loader(0, shuffle=True)
+    head = [batch for _, (batch,) in zip(range(min(taken, len(first) - 1)), first, strict=False)]
+    second.load_state_dict(first.state_dict())
+    assert_array_equal(np.concatenate([*head, epoch(second)]), shares[0])
+
+
+def test_each_window_reads_a_few_runs_and_is_a_fair_sample():
+    loader = fo.Loader(fo.Dataset(np.arange(10**6)), 50_000, "blocks", buffer_bytes=8 * 50_000)
+    windows = [[np.sort(rows) for (rows,) in loader] for _ in range(2)]
+    for rows in windows[0]:
+        assert (np.diff(rows) > 1).sum() <= 3 * 128  # a batch may reach into its neighbours
+        assert (rows < 300_000).mean() == pytest.approx(0.3, abs=0.01)
+    assert len(np.intersect1d(windows[0][0], windows[1][0])) < 10_000
+
+
+@pytest.fixture(scope="module")
+def sorted_by_label(tmp_path_factory):
+    X, y = map(np.concatenate, zip(*make_chunks(600_000), strict=True))
+    order = np.argsort(y, kind="stable")
+    return fo.Dataset(X[order], y[order]).save(tmp_path_factory.mktemp("sorted") / "data")
+
+
+def test_a_sorted_file_trains_as_well_as_with_a_true_shuffle(sorted_by_label):
+    (train, held_out), results = sorted_by_label.split(0.1), []
+    for shuffle in ("rows", "blocks"):
+        model, loader = fo.MLP([32, 32, 1]), fo.Loader(train, 200, shuffle, buffer_bytes=4 << 20)
+        optimizer = fo.Adam(model.params, fo.schedules.cosine(0.01, 2 * len(loader)))
+        results.append(fo.fit(model, optimizer, loader, 2, validation=held_out).val_loss[-1])
+    assert results[1] == pytest.approx(results[0], rel=0.01)
+    assert results[1] == pytest.approx(model.evaluate(held_out)["loss"], rel=1e-6)
+    assert held_out.compacted().mapped_bytes == sorted_by_label.mapped_bytes // 10
+
+
+@pytest.mark.parametrize("batch_size", [777, 100_000])
+def test_fit_takes_the_loaders_batches(sorted_by_label, batch_size):
+    models = [fo.MLP([32, 1]) for _ in "ab"]
+    loaders = [fo.Loader(sorted_by_label, batch_size, "blocks", buffer_bytes=1 << 20) for _ in "ab"]
+    fo.fit(models[0], fo.SGD(models[0].params, 0.1), loaders[0])
+    optimizer = fo.SGD(models[1].params, 0.1)
+    for xb, yb in loaders[1]:
+        optimizer.step(models[1].loss_and_grad(xb, yb)[1])
+    assert_array_equal(flat(models[0]), flat(models[1]))
+
+
+def test_blocks_are_chosen_by_memory_and_a_checkpoint_keeps_the_choice(
+    sorted_by_label, monkeypatch
+):
+    roomy, train = fo.Loader(sorted_by_label), sorted_by_label.split(0.5)[0]
+    expected = fo.MLP([32, 1])
+    expected.standardize(train)
+    monkeypatch.setattr(blocks, "allowed_bytes", lambda: 100 << 20)
+    tight = fo.Loader(sorted_by_label)
+    assert (roomy.shuffle, tight.shuffle) == ("rows", "blocks")
+    assert fo.Loader(fo.Dataset(*sorted_by_label[:])).shuffle == "rows"  # it is in memory already
+    roomy.load_state_dict(tight.state_dict())
+    assert_array_equal(next(iter(roomy))[0], next(iter(tight))[0])
+    model = fo.MLP([32, 1])
+    model.standardize(train)
+    assert_allclose(model.scaling, expected.scaling, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/a/b\n", {"a/memory.max": "5000", "a/b/memory.max": "max"}),
+        ("0::/\n", {"memory.high": "5000"}),
+        ("5:cpu:/x\n4:memory:/docker/1\n", {"memory/memory.limit_in_bytes": "5000"}),
+    ],
+)
+def test_control_group_limits(tmp_path, monkeypatch, membership, files):
+    for name, text in (files | {"cgroup": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "_ROOT", tmp_path)
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
+    assert memory.allowed_bytes() == 5000

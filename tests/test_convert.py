@@ -1,0 +1,217 @@
+"""Tables as people save them give the same dataset as a clean one, or a message."""
+
+import gzip
+import itertools
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import roc_auc_score
+
+import fastopt as fo
+
+RANDOM = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "age": RANDOM.integers(18, 80, 60),
+        "income": (RANDOM.random(60) * 9000).round(2),
+        "city": RANDOM.choice(["Paris", "São Paulo", 'The "Hub", NY', "#1"], 60),
+        "joined": pd.date_range("2020-01-05", periods=60, freq="11D"),
+        "member": RANDOM.random(60) < 0.5,
+        "score": np.where(RANDOM.random(60) < 0.2, np.nan, RANDOM.random(60).round(4)),
+        "label": RANDOM.choice(["b", "c", "a"], 60),
+    }
+)
+CLEAN = FRAME.to_csv(index=False)
+
+
+@pytest.fixture
+def convert(tmp_path):
+    numbers = itertools.count()
+
+    def run(table, target="label", name="table [1].csv", **options):
+        if isinstance(table, str | bytes):
+            (tmp_path / name).write_bytes(table.encode() if isinstance(table, str) else table)
+            table = tmp_path / name
+        return fo.convert(table, tmp_path / f"data{next(numbers)}", target, **options)
+
+    return run
+
+
+def assert_same(a, b):
+    assert_allclose(a[:][0], b[:][0], atol=1e-5)
+    assert_array_equal(a[:][1], b[:][1])
+
+
+def test_each_kind_of_column(convert):
+    data = convert(CLEAN)
+    X, y = data[:]
+
+    def standard(values):
+        return ((values - values.mean()) / values.std(ddof=0)).fillna(0)
+
+    assert_allclose(X[:, :2], standard(FRAME[["age", "income"]]), atol=1e-6)
+    assert_array_equal(X[:, 2:6], pd.get_dummies(FRAME.city)[FRAME.city.unique()])
+    assert_allclose(X[:, 6], standard(pd.Series(range(60))), atol=1e-6)
+    assert len(set(zip(X[:, 9].round(4), FRAME.joined.dt.day_of_week, strict=True))) == 7
+    assert_allclose(X[:, 11:13], standard(FRAME[["member", "score"]].astype(float)), atol=1e-6)
+    assert_array_equal(X[:, 13], FRAME.score.isna())
+    assert_array_equal(np.array(data.encoding["target"]["classes"])[y], FRAME.label)
+    assert f"{FRAME.score.isna().sum()} missing" in data.metadata["report"]["score"]
+
+
+SAVED = {
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "all quoted": FRAME.to_csv(index=False, quoting=1),
+    "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
+    "tabs": FRAME.to_csv(index=False, sep="\t"),
+    "NA": FRAME.to_csv(index=False, na_rep="NA"),
+    "padded": FRAME.to_csv(index=False, sep="|", na_rep="NA")
+    .replace("Paris", " Paris ")
+    .replace("|NA", "| NA"),
+    "empty rows": CLEAN.replace("\n", "\n\n,,,,,,\n", 3) + "\n\n",
+    "title": "Customers by label\n\n" + CLEAN,
+    "spreadsheet title": "Customers,,,,,,\n,,,,,,\n" + CLEAN,
+    "index column": FRAME.to_csv(),
+    "day first": FRAME.to_csv(index=False, date_format="%d/%m/%Y"),
+    "month first": FRAME.to_csv(index=False, date_format="%m/%d/%y"),
+    "money": FRAME.assign(income=FRAME.income.map("${:,.2f}".format)).to_csv(index=False),
+    "yes and no": CLEAN.replace("True", "Yes").replace("False", "no"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_as_people_save_it(convert, way):
+    assert_same(convert(SAVED[way]), convert(CLEAN))
+
+
+def test_gzip_parquet_frames_encodings_and_several_files(convert, tmp_path):
+    expected = convert(CLEAN)
+    assert_same(convert(gzip.compress(CLEAN.encode()), name="t.csv.gz"), expected)
+    assert_same(convert(FRAME.to_parquet(), name="t.parquet"), expected)
+    assert_same(convert(FRAME), expected)
+    for encoding in ("latin-1", "utf-16"):
+        with pytest.raises(ValueError, match="--encoding"):
+            convert(CLEAN.encode(encoding))
+        assert_same(convert(CLEAN.encode(encoding), encoding=encoding), expected)
+    (parts := tmp_path / "parts").mkdir()
+    FRAME[:25].to_csv(parts / "a.csv", index=False)
+    FRAME[25:].iloc[:, ::-1].to_parquet(parts / "b.parquet")
+    assert_same(convert(parts), expected)
+    FRAME.drop(columns="age").to_csv(parts / "c.csv", index=False)
+    with pytest.raises(ValueError, match=r"c.csv has no column 'age'"):
+        convert(parts)
+
+
+def long_table(last, first=None):
+    rows = [
+        f"{row % 100 if first is None else first},{row % 7},{row % 2}\n" for row in range(1_000_000)
+    ]
+    return "x,z,label\n" + "".join(rows) + last + "\n"
+
+
+def test_a_column_that_changes_a_million_rows_in(convert):
+    data = convert(long_table("2.5,1,1"))
+    column = data.encoding["columns"][0]
+    assert len(data) == 1_000_001
+    assert data[-1][0][0] * column["spread"] + column["center"] == pytest.approx(2.5, abs=1e-4)
+    with pytest.raises(ValueError, match=r'Line: 1000002.*"x".*"unknown".*--missing.*--text'):
+        convert(long_table("unknown,1,1"))
+    assert (
+        "1 missing" in convert(long_table("unknown,1,1"), missing="unknown").metadata["report"]["x"]
+    )
+    assert "101 values" in convert(long_table("unknown,1,1"), text="x").metadata["report"]["x"]
+    assert (
+        convert(long_table("late,1,1\nlate,1,0", first=""))
+        .metadata["report"]["x"]
+        .startswith("text")
+    )
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        (CLEAN, {"target": "lable"}, "Did you mean 'label'. Its columns: age, income, city"),
+        (CLEAN, {"drop": ["agee"]}, "no column 'agee'"),
+        (CLEAN + "1,2,3\n", {}, "Line: 62.*Expected Number of Columns: 7 Found: 3"),
+        (CLEAN + "1,2,x,2020-01-01,True,1,a,extra\n", {}, "Line: 62"),
+        (CLEAN + "1,lots,x,2020-01-01,True,1,a\n", {}, "\"lots\" in column 'income'"),
+        (CLEAN + "1,1,x,2020-02-31,True,1,a\n", {}, "\"2020-02-31\" in column 'joined'"),
+        (CLEAN + "1,inf,x,2020-01-01,True,1,a\n", {}, "'income' .* is inf in data row 61"),
+        ("d,label\n01/02/2024,0\n03/04/2024,1\n", {}, "two ways: give --date-format"),
+        ("x;label\n1,234;0\n5,678;1\n", {}, "'1,234' .* two ways.*--decimal"),
+        ("x,x,label\n1,2,0\n", {}, "2 columns named 'x'"),
+        ("x,label\n1,a\n2,a\n", {}, "only one value"),
+        ("x,label\n", {}, "no values"),
+        ("x,label\n1,0\n1,1\n", {}, "no column but the target"),
+        (CLEAN, {"task": "regression"}, "holds text"),
+        (pd.DataFrame({"x": [[1], [2]], "label": [0, 1]}), {}, "column 'x' .* --drop"),
+    ],
+    ids=lambda value: value[-25:] if isinstance(value, str) else "",
+)
+def test_what_cannot_be_read_names_cause_and_place(convert, tmp_path, table, options, message):
+    with pytest.raises(ValueError, match=message):
+        convert(table, **options)
+    assert not list(tmp_path.glob("data*"))
+
+
+def test_options_settle_what_is_ambiguous(convert):
+    table = "d;x;label\n01/02/2024;1,234;0\n03/02/2024;5,678;1\n"
+    date, number = convert(table, date_format="%d/%m/%Y", decimal=",").encoding["columns"]
+    assert date["center"] == pd.Timestamp("2024-02-02").timestamp()
+    assert number["center"] == pytest.approx(3.456)
+
+
+def test_rows_without_a_target_are_counted(convert):
+    data = convert("x,label\n1,1.5\n2,\n3,NA\n4,2.5\n")
+    assert (data[:][1].tolist(), data.metadata["rows_without_target"]) == ([1.5, 2.5], 2)
+
+
+def test_an_existing_folder_is_never_overwritten_unasked(tmp_path):
+    fo.convert(FRAME, tmp_path / "data", "label")
+    with pytest.raises(FileExistsError):
+        fo.convert(FRAME[:30], tmp_path / "data", "label")
+    assert len(fo.convert(FRAME[:30], tmp_path / "data", "label", overwrite=True)) == 30
+    assert len(list((tmp_path / "data").iterdir())) == 4
+
+
+def test_100000_distinct_texts_keep_their_signal_and_leak_nothing(convert, rng):
+    def table(rows):
+        user = rng.integers(0, 100_000, rows)
+        noise, label = rng.integers(0, 100_000, rows), rng.random(rows) < 0.1 + 0.8 * (user % 2)
+        texts = {"user": user, "noise": noise, "id": rng.permutation(rows)}
+        return pd.DataFrame(texts).map("k{}".format).assign(label=label * 1)
+
+    data = convert(table(500_000))
+    X, y = data[:]
+    assert X.shape[1] == 4
+    assert "left out" in data.metadata["report"]["id"]
+    assert abs(np.corrcoef(X[:, 2:].T, y)[-1, :2]).max() < 0.01
+    train, held_out = data.split(0.1)
+    model = fo.MLP([4, 8, 1])
+    history = fo.fit(model, fo.Adam(model.params, 0.01), fo.Loader(train), validation=held_out)
+    new = table(50_000)
+    auc = roc_auc_score(new.label, model.predict_proba(new)[:, 1])
+    assert auc > 0.86
+    assert history.validation["auc"][0] == pytest.approx(auc, abs=0.015)
+
+
+def test_a_saved_model_predicts_from_a_table(convert, tmp_path):
+    data = fo.Dataset.open(convert(CLEAN) and tmp_path / "data0")
+    model = fo.MLP([14, 30, 3], "softmax")
+    fo.fit(model, fo.Adam(model.params, 0.02), fo.Loader(data), 200)
+    model.save(tmp_path / "model")
+    model = fo.MLP.load(tmp_path / "model")
+    reordered = FRAME.iloc[:, -2::-1].assign(extra=1).rename(columns=str.upper)
+    reordered.to_csv(tmp_path / "new.csv", sep=";", decimal=",", index=False)
+    assert_array_equal(model.predict(tmp_path / "new.csv"), FRAME.label)
+    assert_allclose(model.predict_proba(FRAME), model.predict_proba(data), atol=1e-5)
+    assert len(model.predict(FRAME[:2].assign(city=["Oslo", None], age=None, joined=None))) == 2
+    assert_same(convert(FRAME, like=model), data)
+    with pytest.raises(ValueError, match="no column 'city'"):
+        model.predict(FRAME.drop(columns="city"))
+    with pytest.raises(ValueError, match=re.escape("like=model")):
+        model.predict(convert(FRAME.assign(age=FRAME.age * 2)))
