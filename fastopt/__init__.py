@@ -1,5 +1,6 @@
 """Mini-batch gradient descent with fused kernels and memory-mapped data."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +46,8 @@ __all__ = [
     "set_num_threads",
     "update",
 ]
+
+_IMPORTED_BY = os.getpid()  # lets a module that loads later notice a fork
 
 # Names load on first use: a data worker or `fastopt --help` need not wait for Numba.
 _HOMES = {

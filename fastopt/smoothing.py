@@ -1,6 +1,5 @@
 """`ewma`: the exponentially weighted average of a series."""
 
-import ctypes
 import math
 from functools import cache
 from typing import Any
@@ -10,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from fastopt.averaging import blend
+from fastopt.kernels._views import call
 from fastopt.kernels.compiler import compile_kernel
 from fastopt.kernels.memory import pointer, read_tuple
 from fastopt.ranges import BELOW_ONE
@@ -18,7 +18,7 @@ _CALL_LIKE = (0,) * 7
 
 
 @cache
-def _kernel(dtype: Any) -> Any:
+def _kernel(dtype: Any) -> int:
     def smooth(words: Any) -> None:
         source, target, scratch, outer, length, inner, corrected = read_tuple(words, _CALL_LIKE)
         x, out = pointer(source, dtype), pointer(target, dtype)
@@ -42,8 +42,7 @@ def _kernel(dtype: Any) -> Any:
                     averages[i] = blend(averages[i], x[t + i], beta, weight)
                     out[t + i] = averages[i] / total
 
-    address = compile_kernel(smooth, f"ewma_{dtype.__name__}")
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+    return compile_kernel(smooth, f"ewma_{dtype.__name__}")
 
 
 def ewma(
@@ -65,12 +64,12 @@ def ewma(
     if values.flags.f_contiguous and not values.flags.c_contiguous:
         return ewma(values.T, beta, bias_correction, values.ndim - 1 - axis).T
     dtype = np.float32 if values.dtype.type is np.float32 else np.float64
-    values = np.require(values, dtype, ("C", "A"))
+    if not (values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned):
+        values = values.astype(dtype, "C")
     out = np.empty_like(values)
     if out.size:
         outer, inner = math.prod(out.shape[:axis]), math.prod(out.shape[axis + 1 :])
-        scratch = np.full(1 + inner, beta)
-        addresses = [array.ctypes.data for array in (values, out, scratch)]
-        shape = outer, out.shape[axis], inner
-        _kernel(dtype)((ctypes.c_int64 * 7)(*addresses, *shape, bool(bias_correction)))
+        scratch, shape = np.empty(1 + inner), (outer, out.shape[axis], inner)
+        scratch[0] = beta
+        call(_kernel(dtype), values, out, scratch, *shape, bool(bias_correction))
     return out

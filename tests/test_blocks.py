@@ -110,3 +110,17 @@ def test_control_group_limits(tmp_path, monkeypatch, membership, files):
     monkeypatch.setattr(memory, "_ROOT", tmp_path)
     monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
     assert memory.allowed_bytes() == 5000
+
+
+@pytest.mark.parametrize("width", [128, 100])
+def test_blocks_of_huge_pages(tmp_path, monkeypatch, width):
+    monkeypatch.setattr(blocks, "_FEWEST_HUGE", 2)
+    rows = np.arange(200_001)
+    data = fo.Dataset(np.repeat(rows.astype(np.uint8)[:, None], width, 1), rows).save(
+        tmp_path / "data"
+    )
+    X, seen = map(
+        np.concatenate, zip(*fo.Loader(data, 999, "blocks", buffer_bytes=7 << 20), strict=True)
+    )
+    assert_array_equal(np.sort(seen), rows)
+    assert_array_equal(X[:, -1], seen % 256)

@@ -53,7 +53,7 @@ def test_a_scan_matches_optax(rng, name, settings, rate, x64):
         params, grads = tree(rng), tree(rng, 50)
         (got, state), _ = jax.lax.scan(our_step, (params, ours.init(params)), grads)
         (expected, _), _ = jax.lax.scan(their_step, (params, theirs.init(params)), grads)
-    assert state.count == 50
+    assert state.count == 50 or (state.count is None and "adam" not in name)
     tolerance = 1e-7 if x64 else 3e-5
     jax.tree.map(
         lambda a, b: assert_allclose(a, b, tolerance, tolerance, strict=True), got, expected
@@ -75,7 +75,6 @@ def test_arrays_that_the_caller_holds_are_never_changed(wrap):
     params, _ = wrap(optimizer.step)([shared, shared], [shared, 3 * shared], state)
     assert_array_equal(shared, 1)
     assert_array_equal([*state.slots["v"], params[0], params[1] + 2], 0)
-    assert state.count == 0
 
 
 def test_donated_buffers_are_updated_in_place_even_as_each_others_gradients():

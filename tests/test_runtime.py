@@ -119,3 +119,19 @@ def test_fresh_and_cached_code_give_the_same_bits(python, tmp_path):
             print(fo.fit(*run, epochs=3).loss, flat(run[0]).tolist())
     """
     assert python(program, NUMBA_CACHE_DIR=tmp_path) == python(program, NUMBA_CACHE_DIR=tmp_path)
+
+
+def test_torchs_threads_are_borrowed_left_as_found_and_given_up_after_a_fork(python):
+    program = """
+        import os, torch
+        torch.set_num_threads(2)
+        p, g = torch.zeros(10**6), torch.ones(10**6)
+        for step in range(2):  # the first child loads the pool only after the fork
+            if os.fork() == 0:
+                fo.SGD(p, lr=1).step(g)
+                os._exit(0 if (p.numpy() == -1 - step).all() else 1)
+            print(os.wait()[1])
+            fo.SGD(p, lr=1).step(g)
+        print(bool((torch.full((10**6,), 1e-38) / 16).min() > 0), p.sum().item())
+    """
+    assert python(program).split() == ["0", "0", "True", "-2000000.0"]

@@ -8,11 +8,11 @@ class Source:
     shape: tuple[int, ...]
     def __init__(self, array: np.ndarray) -> None: ...
 
-def advise(start: int, stop: int, needed: bool) -> None: ...
 def gather(
     sources: tuple[Source, ...],
     order: Order,
     position: int,
     count: int,
     outputs: list[np.ndarray] | None = None,
+    for_torch: bool = False,
 ) -> list[np.ndarray]: ...

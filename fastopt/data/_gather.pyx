@@ -1,17 +1,15 @@
 """Copies rows out of arrays in any order, without the GIL."""
 
 import math
-import mmap
 
 import numpy as np
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy
-from posix.mman cimport MADV_DONTNEED, MADV_WILLNEED, madvise
 
 from fastopt.data._order cimport Order, Positions, rows_at, vectorised
-from fastopt.kernels._pool cimport MAX_THREADS, run_tasks
+from fastopt.kernels._pool cimport MAX_THREADS, run_beside_torch, run_tasks
 
 cnp.import_array()
 
@@ -127,24 +125,13 @@ cdef void gather_task(void* argument, int64_t task) noexcept nogil:
         copy_rows(source[0], rows, count, job.targets[at].out + start * source.width * source.itemsize)
 
 
-def advise(size_t start, size_t stop, bint needed):
-    """Start reading these addresses of a shared file mapping, or unmap their pages."""
-    # Linux cuts a longer request short at the device's read-ahead size.
-    cdef size_t step = 131072 if needed else stop - start + mmap.PAGESIZE
-    start -= start % mmap.PAGESIZE
-    with nogil:
-        while start < stop:
-            madvise(<void*>start, min(step, stop - start), MADV_WILLNEED if needed else MADV_DONTNEED)
-            start += step
-
-
-def gather(tuple sources, Order order not None, int64_t position, int64_t count, outputs=None):
+def gather(tuple sources, Order order not None, int64_t position, int64_t count, outputs=None, bint for_torch=False):
     """The rows at `count` positions of `order`, as one array for each source.
 
     `outputs` may supply the arrays: packed, and of at least `count` rows.
     """
     cdef Source source
-    cdef int64_t row_bytes = 1
+    cdef int64_t tasks, row_bytes = 1
     cdef Job job = Job(&order.positions, position, count, 0, len(sources), NULL)
     order.cover(position, count)
     if outputs is None:
@@ -157,8 +144,12 @@ def gather(tuple sources, Order order not None, int64_t position, int64_t count,
             job.targets[at] = Target(&source.rows, cnp.PyArray_BYTES(<cnp.ndarray?>outputs[at]))
             row_bytes += source.rows.width * source.rows.itemsize
         job.task_rows = min(TASK_BYTES // row_bytes + 1, <int64_t>TASK_ROWS)
+        tasks = (count + job.task_rows - 1) // job.task_rows
         with nogil:
-            run_tasks(gather_task, &job, (count + job.task_rows - 1) // job.task_rows, MAX_THREADS)
+            if for_torch:
+                run_beside_torch(gather_task, &job, tasks, MAX_THREADS)
+            else:
+                run_tasks(gather_task, &job, tasks, MAX_THREADS)
     finally:
         PyMem_Free(job.targets)
     return outputs

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastopt.data._order import Order
+from fastopt.data.mapping import HUGE_PAGE
 from fastopt.data.memory import allowed_bytes
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 WINDOW_BYTES = 1 << 27
 _WINDOW_ROWS = 1 << 21  # bounds the table of a window's rows
 _STRETCHES = 128
+_FEWEST_HUGE = 48  # a window of fewer blocks would sample the file too coarsely
+_HEADER = 128  # the usual size of a .npy header
 _SMALL = 1 << 26  # no process has less room than this, so asking would be a waste of time
 
 
@@ -37,13 +40,21 @@ class Blocks:
     def __init__(self, data: "Dataset", window_rows: int) -> None:
         self.data, self.members = data, data.order()
         self.total = len(data.sources[0].array)
-        self.per_window = min(_STRETCHES, window_rows)
-        self.windows = max(-(-self.total // window_rows), 1)
-        count = self.windows * self.per_window
-        self.edges = np.array([self.total * at // count for at in range(count + 1)])
+        stride = max(abs(source.array.strides[0]) for source in data.sources)
+        if window_rows * stride >= _FEWEST_HUGE * HUGE_PAGE and stride <= HUGE_PAGE:
+            # Blocks that are the huge pages of the widest file are read three times as fast.
+            self.per_window = window_rows * stride // HUGE_PAGE
+            self.windows = (self.total * stride + _HEADER) // (self.per_window * HUGE_PAGE) + 1
+            starts = np.arange(self.windows * self.per_window + 1) * HUGE_PAGE - _HEADER
+            self.edges = np.clip(-(-starts // stride), 0, self.total)
+        else:
+            self.per_window = min(_STRETCHES, window_rows)
+            self.windows = max(-(-self.total // window_rows), 1)
+            blocks = self.windows * self.per_window
+            self.edges = np.array([self.total * at // blocks for at in range(blocks + 1)])
         self.counts = np.diff(self.edges)
         if len(data) < self.total:
-            self.counts = np.array([len(self.rows_of(block)) for block in range(count)])
+            self.counts = np.array([len(self.rows_of(block)) for block in range(len(self.counts))])
 
     def rows_of(self, block: int) -> np.ndarray:
         rows = np.arange(self.edges[block], self.edges[block + 1])
@@ -108,14 +119,16 @@ class WindowOrder(Order):
     def _read(self, window: int) -> None:
         blocks = self._blocks
         chosen = [block for block in self._layout[window] if blocks.counts[block]]
-        for block in chosen:
-            blocks.data.advise(blocks.edges[block], blocks.edges[block + 1], needed=True)
+        data, edges = blocks.data, blocks.edges
+        reader = threading.Thread(target=data.read_ahead, args=(edges[chosen], edges[1:][chosen]))
+        reader.start()
         # Mapped pages that were just used would outlast those read ahead, so let go of them.
         while len(self._held) > 2:
-            for block in self._layout[self._held.pop(0)]:
-                blocks.data.advise(blocks.edges[block], blocks.edges[block + 1], needed=False)
+            used = self._layout[self._held.pop(0)]
+            data.release(edges[used], edges[used + 1])
         rows = np.concatenate([blocks.rows_of(block) for block in chosen])
         if self._key:
             shuffle = Order(len(rows), [(0, len(rows), f"{self._key} window {window}")])
             rows = rows[shuffle.rows(0, len(rows))]
+        reader.join()
         self._ahead = window, rows

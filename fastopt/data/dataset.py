@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from fastopt import storage
-from fastopt.data._gather import Source, advise, gather
+from fastopt.data._gather import Source, gather
 from fastopt.data._order import Order
 from fastopt.data.blocks import Blocks, WindowOrder, exceeds_memory, window_rows_for
 from fastopt.data.folder import read_manifest, write_folder
@@ -165,14 +165,23 @@ class Dataset:
                 self._compact = self.write(folder, chunks, encoding=self.encoding)
         return self._compact
 
-    def advise(self, start: int, stop: int, needed: bool) -> None:
-        """Tell the system that these rows of the underlying arrays are needed soon, or no more."""
+    def _spans(self, starts: Any, stops: Any) -> Iterator[tuple[Any, int, int]]:
         for source, mapping in zip(self.sources, self._mappings, strict=True):
-            rows = source.array[start:stop]
-            if mapping and mapping.view and rows.size:
-                low, high = byte_bounds(rows)
-                if high - low <= 4 * rows.nbytes:  # in Fortran order, rows span the whole file
-                    advise(low, high, needed)
+            for start, stop in zip(starts, stops, strict=True):
+                rows = source.array[start:stop]
+                if mapping and mapping.view and rows.size:
+                    low, high = byte_bounds(rows)
+                    if high - low <= 4 * rows.nbytes:  # in Fortran order, rows span the file
+                        yield mapping, low, high
+
+    def read_ahead(self, starts: Any, stops: Any) -> None:
+        """Bring these runs of rows of the underlying arrays into memory."""
+        for mapping, low, high in self._spans(starts, stops):
+            mapping.read_ahead(low, high)
+
+    def release(self, starts: Any, stops: Any) -> None:
+        for mapping, low, high in self._spans(starts, stops):
+            mapping.release(low, high)
 
     def split(
         self, held_out: float, seed: int = 0, shuffle: bool = True
@@ -210,10 +219,15 @@ class Dataset:
         return Order(len(self), ((0, len(self), key), *self._stages), first, stride)
 
     def take(
-        self, order: Order, position: int, count: int, outputs: list[np.ndarray] | None = None
+        self,
+        order: Order,
+        position: int,
+        count: int,
+        outputs: list[np.ndarray] | None = None,
+        for_torch: bool = False,
     ) -> list[np.ndarray]:
         self.check_files()
-        return gather(self.sources, order, position, count, outputs)
+        return gather(self.sources, order, position, count, outputs, for_torch)
 
     def check_files(self) -> None:
         for mapping in self._mappings:

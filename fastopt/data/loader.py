@@ -40,6 +40,8 @@ class Loader:
     [[0, 1], [2, 3], [4]]
     """
 
+    _for_torch = False
+
     def __init__(
         self,
         dataset: Dataset,
@@ -128,7 +130,7 @@ class Loader:
         if self._uploader:
             chunks = self._uploader.chunks(self.dataset, order, spans, most)
         else:
-            chunks = (self.dataset.take(order, *span) for span in spans)
+            chunks = (self.dataset.take(order, *span, None, self._for_torch) for span in spans)
         for arrays in chunks:
             for batch in self._cut(arrays):
                 cursor.batch += 1

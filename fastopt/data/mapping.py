@@ -1,11 +1,25 @@
 """Arrays that are mapped from files: opening, guarding and sending them to other processes."""
 
+import ctypes
 import mmap
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
+
+HUGE_PAGE = 1 << 21
+_REQUEST = 1 << 17  # Linux cuts a longer MADV_WILLNEED short at the device's read-ahead size
+_POPULATE_READ = 22  # Linux 5.14 and later
+
+_madvise = ctypes.CDLL(None).madvise  # unlike mmap.madvise, it lets go of the GIL
+_madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+
+
+def _advise(low: int, high: int, advice: int) -> None:
+    """Advice is only a hint, so a refusal is no error."""
+    _madvise(low - low % mmap.PAGESIZE, high - low + low % mmap.PAGESIZE, advice)
 
 
 def open_npy(path: str | os.PathLike[str]) -> np.ndarray:
@@ -49,6 +63,8 @@ class Mapping:
         self._map = cast(mmap.mmap, whole.base)
         self._path = whole.filename
         self._size = whole.offset + whole.nbytes
+        self._file_start = whole.ctypes.data - whole.offset
+        self._twin: np.ndarray | None = None
         self.view: FileView | None = None
         self.check()
         identity = _identity(str(self._path)) if self._path else None
@@ -63,6 +79,33 @@ class Mapping:
         """Reading past the end of a file that has shrunk would kill the process."""
         if self._map.size() < self._size:
             raise OSError(f"{self._path} was truncated after it was opened")
+
+    def read_ahead(self, low: int, high: int) -> None:
+        """Bring in the pages at these addresses, and no others."""
+        first = (
+            self._file_start + (low - self._file_start + HUGE_PAGE // 16) // HUGE_PAGE * HUGE_PAGE
+        )
+        whole = first - HUGE_PAGE // 16 <= low and abs(high - first - HUGE_PAGE) < HUGE_PAGE // 16
+        if whole and sys.platform == "linux":
+            self._read_huge_page(first - self._file_start)
+        for start in range(low, high, _REQUEST):
+            _advise(start, min(start + _REQUEST, high), mmap.MADV_WILLNEED)
+        if sys.platform == "linux":
+            _advise(low, high, _POPULATE_READ)  # spares the gather its page faults
+
+    def _read_huge_page(self, offset: int) -> None:
+        """Through a second map, so that the advice does not outlast this read on the user's."""
+        if self._twin is None and self.view and _identity(self.view.path) == self.view.identity:
+            self._twin = np.memmap(self.view.path, np.uint8, "r")
+            for advice in (mmap.MADV_HUGEPAGE, mmap.MADV_RANDOM):
+                _madvise(self._twin.ctypes.data, len(self._twin), advice)
+        if self._twin is not None and offset + HUGE_PAGE <= len(self._twin):
+            for advice in (_POPULATE_READ, mmap.MADV_DONTNEED):
+                _madvise(self._twin.ctypes.data + offset, HUGE_PAGE, advice)
+
+    def release(self, low: int, high: int) -> None:
+        """Unmap these pages. They stay in the page cache for as long as there is room."""
+        _advise(low, high, mmap.MADV_DONTNEED)
 
 
 def mapping_of(array: np.ndarray) -> Mapping | None:

@@ -26,7 +26,7 @@ def sgd(
     accumulator_dtype: Any = None,
 ) -> Optimizer:
     settings = _momentum(momentum, nesterov) | {"state_dtype": _full_or_bfloat16(accumulator_dtype)}
-    return Optimizer(rules.sgd, learning_rate, settings)
+    return Optimizer(rules.sgd, learning_rate, settings, counted=False)
 
 
 def _full_or_bfloat16(dtype: Any) -> Any:
@@ -49,7 +49,13 @@ def rmsprop(
     settings = {"alpha": decay, "centered": centered, "bias_correction": bias_correction}
     settings |= {"eps": 0.0, "eps_root": eps} if eps_in_sqrt else {"eps": eps}
     settings |= _momentum(momentum, nesterov) | {"lr_inside": True}
-    return Optimizer(rules.rmsprop, learning_rate, settings, initial={"s": initial_scale})
+    return Optimizer(
+        rules.rmsprop,
+        learning_rate,
+        settings,
+        initial={"s": initial_scale},
+        counted=bias_correction,
+    )
 
 
 def adam(

@@ -130,21 +130,17 @@ def register(int64_t key, int64_t kernel, sizes, settings):
 
 
 cdef const char* fill_rows(CallFrame* frame, Work* work, double* settings) noexcept nogil:
-    """Arguments: the count, each leaf's parameter, gradient and slots, and perhaps the rate.
+    """Arguments: each leaf's parameter, gradient and slots; perhaps the count; perhaps the rate.
 
-    Results: the new count, then each leaf's parameter and slots, aliased to the arguments.
+    Results, aliased to the arguments: each leaf's parameter and slots; perhaps the new count.
     """
-    cdef int64_t leaf, operand, axis, argument = 1, result = 1
-    cdef int32_t count = (<int32_t*>frame.args.items[0].data)[0]
+    cdef int64_t leaf, operand, axis, argument = 0, result = 0
+    cdef int32_t count = 1
     cdef Buffer* source
     cdef void* target
     cdef Recipe* recipe
     cdef Row* row
     cdef double rate
-    if count < 0:
-        return "fastopt: the state's count is negative"
-    count += count < 0x7FFFFFFF  # it saturates, as Optax's does
-    (<int32_t*>frame.results.items[0].data)[0] = count
     for leaf in range(work.count):
         recipe, row = find(frame.attributes.items[0].data[leaf]), &work.rows[leaf]
         if recipe == NULL:
@@ -162,10 +158,19 @@ cdef const char* fill_rows(CallFrame* frame, Work* work, double* settings) noexc
                     memcpy(target, source.data, row.length * recipe.sizes[operand])
             row.addresses[operand], row.sizes[operand] = <int64_t>target, recipe.sizes[operand]
         memcpy(settings + leaf * MAX_SETTINGS, recipe.settings, sizeof(recipe.settings))
-        row.kernel, row.operands, row.step, row.salt = recipe.kernel, recipe.operands, count, leaf
+        row.kernel, row.operands, row.salt = recipe.kernel, recipe.operands, leaf
         row.settings, row.first_block = <int64_t>(settings + leaf * MAX_SETTINGS), work.blocks
         work.blocks += max((row.length + BLOCK - 1) // BLOCK, <int64_t>1)
         work.elements += row.length
+    if result < frame.results.size:
+        count = (<int32_t*>frame.args.items[argument].data)[0]
+        if count < 0:
+            return "fastopt: the state's count is negative"
+        count += count < 0x7FFFFFFF  # it saturates, as Optax's does
+        (<int32_t*>frame.results.items[result].data)[0] = count
+        argument += 1
+    for leaf in range(work.count):
+        work.rows[leaf].step = count
     if argument < frame.args.size:
         source = frame.args.items[argument]
         rate = (<float*>source.data)[0] if source.dtype == F32 else (<double*>source.data)[0]
@@ -187,7 +192,7 @@ cdef void* handle(CallFrame* frame) noexcept nogil:
     cdef ErrorArgs error = ErrorArgs(sizeof(ErrorArgs), NULL, "fastopt: out of memory", INVALID_ARGUMENT)
     work.count = frame.attributes.items[0].size
     work.rows = <Row*>calloc(work.count, sizeof(Row))
-    work.elements = work.blocks = 0
+    work.elements = work.blocks = work.for_torch = 0
     work.layouts, work.control = NULL, NULL
     cdef double* settings = <double*>malloc(work.count * MAX_SETTINGS * sizeof(double))
     if work.rows != NULL and settings != NULL:

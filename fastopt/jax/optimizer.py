@@ -19,9 +19,12 @@ jax.ffi.register_ffi_target(_TARGET, _handler.capsule(), platform="cpu")
 
 
 class State(NamedTuple):
-    """The steps taken, and a pytree like the parameters for each of the rule's slots."""
+    """The steps taken, and a pytree like the parameters for each of the rule's slots.
 
-    count: jax.Array  # type: ignore[assignment]
+    As in Optax, there is no count when nothing depends on it: each array costs dispatch time.
+    """
+
+    count: jax.Array | None  # type: ignore[assignment]
     slots: dict[str, Any]
 
 
@@ -35,12 +38,14 @@ class Optimizer:
         settings: Mapping[str, Any],
         mask: Any = None,
         initial: Mapping[str, float] | None = None,
+        counted: bool = True,
     ) -> None:
         self._mask, self._initial = mask, initial or {}
         constant = not (callable(learning_rate) or isinstance(learning_rate, jax.Array))
         self._rate = None if constant else learning_rate
         settings = {**settings, "lr": learning_rate if constant else 0.0}
         self._variant, decayed = configure_given(rule, settings)
+        self._counted = counted or callable(learning_rate) or self._variant.state_dtype is not None
         self._values = [configure_given(rule, settings | {"weight_decay": 0.0})[1], decayed]
 
     def _spec(self, path: Any, param: Any) -> Spec:
@@ -54,6 +59,12 @@ class Optimizer:
                 return spec
         raise TypeError(f"params{jax.tree_util.keystr(path)} has dtype {dtype}, not a real float")
 
+    def _needs_count(self, params: Any) -> bool:
+        """Stochastic rounding draws its noise from the count."""
+        return self._counted or any(
+            jnp.result_type(p).itemsize < 4 for p in jax.tree.leaves(params)
+        )
+
     def init(self, params: Any) -> State:
         def start(at: int, slot: str) -> Any:
             def leaf(path: Any, param: Any) -> jax.Array:
@@ -64,7 +75,7 @@ class Optimizer:
 
         jax.tree.map_with_path(self._spec, params)
         slots = {slot: start(at, slot) for at, slot in enumerate(self._variant.slots, FIRST_SLOT)}
-        return State(jnp.zeros((), jnp.int32), slots)
+        return State(jnp.zeros((), jnp.int32) if self._needs_count(params) else None, slots)
 
     def step(self, params: Any, grads: Any, state: State) -> tuple[Any, State]:
         """The new parameters and state. To update in place, call it under `jit` and donate both."""
@@ -74,29 +85,35 @@ class Optimizer:
         tree: Any
         leaves, tree = jax.tree.flatten_with_path(params)
         if not leaves:
-            return params, State(state.count + 1, state.slots)
+            return params, state
+        if state.count is None and self._needs_count(params):
+            raise ValueError("the state has no count, and this rule needs one: make it with init")
         mask = self._mask(params) if callable(self._mask) else self._mask
         decays = jax.tree.leaves(jax.tree.broadcast(True if mask is None else mask, params))
         others = [tree.flatten_up_to(each) for each in (grads, *(state.slots[n] for n in names))]
 
-        arguments, written, keys = [jnp.asarray(state.count, jnp.int32).reshape(())], [0], []
+        arguments: list[jax.Array] = []
+        written, keys = [], []
         for (path, param), decay, *rest in zip(leaves, decays, *others, strict=True):
             spec = self._spec(path, param)
             keys.append(_register(spec, self._values[bool(decay)]))
             at = len(arguments)
             written += [at, *range(at + FIRST_SLOT, at + len(spec.formats))]
             arguments += _checked(spec, path, [param, *rest])
+        if state.count is not None:
+            written.append(len(arguments))
+            arguments.append(jnp.asarray(state.count, jnp.int32).reshape(()))
         if self._rate is not None:
             rate = self._rate(state.count) if callable(self._rate) else self._rate
             arguments.append(jnp.asarray(rate, float).reshape(()))
 
-        count, *results = jax.ffi.ffi_call(
+        (*results,) = jax.ffi.ffi_call(
             _TARGET,
             [jax.ShapeDtypeStruct(arguments[at].shape, arguments[at].dtype) for at in written],
             input_output_aliases={at: result for result, at in enumerate(written)},
             vmap_method="sequential",
         )(*arguments, recipes=np.array(keys, np.int64))
-        width = 1 + len(names)
+        count, width = None if state.count is None else results.pop(), 1 + len(names)
         params, *slots = (tree.unflatten(results[at::width]) for at in range(width))
         return params, State(count, dict(zip(names, slots, strict=True)))
 

@@ -8,4 +8,5 @@ ctypedef void (*Task)(void* job, int64_t index) noexcept nogil
 ctypedef void (*Kernel)(int64_t* words) noexcept nogil
 
 cdef void run_tasks(Task task, void* job, int64_t count, int64_t threads) noexcept nogil
+cdef void run_beside_torch(Task task, void* job, int64_t count, int64_t threads) noexcept nogil
 cdef double seconds_now() noexcept nogil

@@ -3,10 +3,17 @@
 Numba's own layers kill a forked child or abort when two threads enter, and they change torch's
 thread count. Here the caller always works too and takes over whatever a late worker has not
 begun, so a busy, forked or oversubscribed pool costs speed and nothing else.
+
+After each of its operations, torch's OpenMP threads spin for milliseconds, and ours would have to
+fight them for the cores. So work on torch's tensors borrows those threads.
 """
 
+import ctypes
 import operator
 import os
+import sys
+
+import fastopt
 
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
@@ -83,6 +90,12 @@ cdef Worker workers[MAX_THREADS]  # entry 0 stands for the caller
 cdef atomic_llong in_use
 cdef int thread_limit = 1
 
+ctypedef void (*Parallel)(void (*)(void*) noexcept nogil, void*, unsigned int, unsigned int) noexcept nogil
+ctypedef int (*Query)() noexcept nogil
+
+cdef Parallel openmp_parallel = NULL
+cdef Query openmp_thread_number = NULL, openmp_max_threads = NULL
+
 
 cdef double seconds_now() noexcept nogil:
     cdef timespec now
@@ -113,6 +126,8 @@ cdef bint await_job(Worker* worker) noexcept nogil:
     while not (atomic_load(&worker.state) == POSTED and swap(&worker.state, POSTED, WORKING)):
         relax()
         spins += 1
+        if spins % 256 == 0:
+            sched_yield()  # on a crowded machine, the caller may be waiting for this very core
         if spins % 64 == 0 and seconds_now() > deadline and swap(&worker.state, IDLE, ASLEEP):
             while not PyThread_acquire_lock_timed(worker.wake, SLEEP_MICROSECONDS, 0):
                 if swap(&worker.state, ASLEEP, ABSENT):
@@ -159,8 +174,44 @@ cdef void recall(Worker* worker) noexcept nogil:
     while atomic_load(&worker.state) == WORKING:
         relax()
         spins += 1
-        if spins % 1024 == 0:
+        if spins % 256 == 0:
             sched_yield()  # the worker may be waiting for this very core
+
+
+cdef void join_in(void* argument) noexcept nogil:
+    cdef Worker* call = <Worker*>argument
+    cdef int own = openmp_thread_number()
+    cdef unsigned long mode = float_mode()
+    if own < call.team:
+        set_float_mode(mode | FLUSH_DENORMALS)
+        drain(call.task, call.job, own, call.team)
+        set_float_mode(mode)
+
+
+cdef void run(Task task, void* job, int64_t count, int64_t threads, bint borrow) noexcept nogil:
+    cdef int64_t i, team = min(count, threads, thread_limit)
+    cdef unsigned long mode = float_mode()
+    cdef bint together = team > 1 and swap(&in_use, 0, 1)
+    for i in range(team if together else 0):
+        atomic_init(&lanes[i].next, count * i // team)
+        lanes[i].end = count * (i + 1) // team
+    if together and borrow:
+        workers[0].task, workers[0].job, workers[0].team = task, job, team
+        openmp_parallel(join_in, &workers[0], 0, 0)  # a smaller team would make it end threads
+    elif together:
+        for i in range(1, team):
+            post(&workers[i], task, job, team)
+        set_float_mode(mode | FLUSH_DENORMALS)
+        drain(task, job, 0, team)
+        for i in range(1, team):
+            recall(&workers[i])
+    else:
+        set_float_mode(mode | FLUSH_DENORMALS)
+        for i in range(count):
+            task(job, i)
+    set_float_mode(mode)
+    if together:
+        atomic_store(&in_use, 0)
 
 
 cdef void run_tasks(Task task, void* job, int64_t count, int64_t threads) noexcept nogil:
@@ -168,28 +219,33 @@ cdef void run_tasks(Task task, void* job, int64_t count, int64_t threads) noexce
 
     Tasks flush denormals to zero: decaying state would otherwise slow a step many times over.
     """
-    cdef int64_t i, team = min(count, threads, thread_limit)
-    cdef unsigned long mode = float_mode()
-    set_float_mode(mode | FLUSH_DENORMALS)
-    if team > 1 and swap(&in_use, 0, 1):
-        for i in range(team):
-            atomic_init(&lanes[i].next, count * i // team)
-            lanes[i].end = count * (i + 1) // team
-        for i in range(1, team):
-            post(&workers[i], task, job, team)
-        drain(task, job, 0, team)
-        for i in range(1, team):
-            recall(&workers[i])
-        atomic_store(&in_use, 0)
+    run(task, job, count, threads, False)
+
+
+cdef void run_beside_torch(Task task, void* job, int64_t count, int64_t threads) noexcept nogil:
+    """`run_tasks`, on torch's threads if `find_torch_threads` found them."""
+    if openmp_parallel == NULL:
+        run(task, job, count, threads, False)
     else:
-        for i in range(count):
-            task(job, i)
-    set_float_mode(mode)
+        run(task, job, count, min(threads, openmp_max_threads()), True)
+
+
+def find_torch_threads():
+    global openmp_parallel, openmp_thread_number, openmp_max_threads
+    names = "GOMP_parallel", "omp_get_thread_num", "omp_get_max_threads"
+    library = ctypes.CDLL(sys.modules["torch"]._C.__file__)  # its dependencies are searched too
+    # In a forked child, OpenMP would wait for threads that are gone.
+    if os.getpid() == fastopt._IMPORTED_BY and all([hasattr(library, name) for name in names]):
+        parallel, number, most = [ctypes.cast(library[name], ctypes.c_void_p).value for name in names]
+        openmp_thread_number, openmp_max_threads = <Query><size_t>number, <Query><size_t>most
+        openmp_parallel = <Parallel><size_t>parallel
 
 
 cdef void forget_workers() noexcept nogil:
     """A forked child has none of its parent's threads."""
+    global openmp_parallel
     cdef int i
+    openmp_parallel = NULL
     for i in range(MAX_THREADS):
         atomic_store(&workers[i].state, ABSENT)
         workers[i].wake = NULL

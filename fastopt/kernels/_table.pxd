@@ -29,6 +29,7 @@ cdef struct Work:
     int64_t elements
     int64_t blocks
     int64_t* layouts
+    bint for_torch
     double* control  # of the clip, as in recipe.py, or NULL
     double* squares  # a sum for each block
     int64_t norm_kernels[5]  # by format

@@ -230,6 +230,7 @@ cdef class Table:
         try:
             if describe(array, view, self.owners) and operand == PARAM:
                 self.tensors.append(array)
+                self.work.for_torch = True
         except TypeError as error:
             raise TypeError(f"{self.label(source)} {error}") from None
         if operand == PARAM and self.work.count == 0:

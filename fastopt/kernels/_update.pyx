@@ -4,7 +4,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from fastopt.kernels._pool cimport Kernel, run_tasks
+from fastopt.kernels._pool cimport Kernel, Task, run_beside_torch, run_tasks
 from fastopt.kernels._table cimport MAX_OPERANDS, Row, Table
 
 cdef enum:
@@ -135,10 +135,17 @@ cdef void update_task(void* work, int64_t block) noexcept nogil:
     do_block(<Work*>work, block, False)
 
 
+cdef void run_blocks(Task task, Work* work) noexcept nogil:
+    if work.for_torch:
+        run_beside_torch(task, work, work.blocks, work.elements // ELEMENTS_PER_THREAD)
+    else:
+        run_tasks(task, work, work.blocks, work.elements // ELEMENTS_PER_THREAD)
+
+
 cdef void run_norm(Work* work) noexcept nogil:
     cdef int64_t block
     cdef double total = 0
-    run_tasks(norm_task, work, work.blocks, work.elements // ELEMENTS_PER_THREAD)
+    run_blocks(norm_task, work)
     for block in range(work.blocks):
         total += work.squares[block]
     work.control[SQUARED_NORM] = total
@@ -150,7 +157,7 @@ cdef void run_update(Work* work) noexcept nogil:
     if work.control and not isfinite(work.control[SQUARED_NORM]):
         work.control[SKIPPED] += 1
         return
-    run_tasks(update_task, work, work.blocks, work.elements // ELEMENTS_PER_THREAD)
+    run_blocks(update_task, work)
     for at in range(work.count):
         if work.rows[at].counter:
             (<int64_t*>work.rows[at].counter)[0] += 1

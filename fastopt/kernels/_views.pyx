@@ -2,11 +2,15 @@
 
 import numpy as np
 
+from fastopt.kernels._pool import find_torch_threads
+
 cimport numpy as cnp
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+from fastopt.kernels._pool cimport Kernel
 
 cnp.import_array()
 
@@ -174,6 +178,7 @@ cdef bint is_torch(object array) except -1:
                 torch_exchange = <DLExchange*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
                 if torch_exchange.major == 1 and torch_exchange.fill != NULL:
                     torch_tensor = kind
+                    find_torch_threads()
     return torch_tensor is not None and PyObject_TypeCheck(array, <PyTypeObject*>torch_tensor)
 
 
@@ -216,3 +221,12 @@ def layout_of(array):
         as_tuple(view.shape, view.ndim),
         as_tuple(view.strides, view.ndim),
     )
+
+
+def call(size_t kernel, *words):
+    """Run a compiled kernel on up to 16 words. A NumPy array stands for its address."""
+    cdef int64_t[16] block
+    for at, word in enumerate(words[:16]):
+        block[at] = <int64_t>cnp.PyArray_DATA(word) if cnp.PyArray_Check(word) else word
+    with nogil:
+        (<Kernel>kernel)(block)

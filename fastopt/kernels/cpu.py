@@ -9,7 +9,7 @@ import numpy as np
 from fastopt.kernels.compiler import compile_kernel
 from fastopt.kernels.formats import FLOAT64, FORMATS, TILE, Format, base_for, pack, unpack
 from fastopt.kernels.memory import pointer, read_tuple
-from fastopt.kernels.recipe import make_advance, make_prepare, noise_key
+from fastopt.kernels.recipe import make_loop, make_prepare, noise_key
 from fastopt.kernels.tiles import largest_of_16, spread_over_16, total_of
 from fastopt.kernels.variant import GRAD, Spec
 from fastopt.scalar import scalar
@@ -69,7 +69,7 @@ def _move_codes(call: Call, slot: int, span: Any, coarse: int, signed: bool, sto
 def _make_update(spec: Spec) -> Callable[[Any], None]:
     operands = len(spec.formats)
     words_like, tile_like = (0,) * (_HEAD + operands), (0,) * operands
-    prepare, advance = make_prepare(spec), make_advance(spec, _access)
+    prepare, loop = make_prepare(spec), make_loop(spec, _access)
     packed, sizes = tuple(spec.packed), tuple(np.dtype(f.bits).itemsize for f in spec.formats)
 
     def update(words: Any) -> None:
@@ -77,8 +77,7 @@ def _make_update(spec: Spec) -> Callable[[Any], None]:
         tile = read_tuple(words, words_like)[_HEAD:]
         c = prepare(call.settings, call.step, call.control)
         key = np.uint32(noise_key(call.salt, call.step) + call.start)
-        for i in range(call.length):
-            advance(tile, i, key, c)
+        loop(tile, call.length, key, c)
 
     def update_packed(words: Any) -> None:
         call = Call(*read_tuple(words, _CALL_LIKE))
@@ -93,8 +92,7 @@ def _make_update(spec: Spec) -> Callable[[Any], None]:
                 _move_codes(call, words[_HEAD + at], span, addresses[at], signed, False)
             tile = read_tuple(addresses, tile_like)
             key = np.uint32(noise_key(call.salt, call.step) + span[0])
-            for i in range(span[1]):
-                advance(tile, i, key, c)
+            loop(tile, span[1], key, c)
             for at, signed in packed:
                 _move_codes(call, words[_HEAD + at], span, addresses[at], signed, True)
 

@@ -66,8 +66,8 @@ def _decode_bfloat16(stored: Any) -> float:
 
 @scalar
 def _encode_bfloat16(value: float, noise: Any, stochastic: bool) -> Any:
-    sign, magnitude = _split(value)
-    return uint16(sign | _round_off(magnitude, 16, noise, stochastic))
+    rounded = _round_off(bitcast(float32(value), int32), 16, noise, stochastic)
+    return uint16(rounded if value == value else int32(_QUIET_NAN >> 16))
 
 
 # A float16 below this is subnormal. Adding it gives such a number a fixed exponent.

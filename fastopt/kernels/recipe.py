@@ -23,6 +23,7 @@ SQUARED_NORM, SKIPPED, MAX_NORM = range(3)
 
 Access = Callable[[Format], tuple[Callable[..., Any], Callable[..., None]]]
 _COMMON = 5
+_GOLDEN = 0x9E3779B1
 
 
 def count_coefficients(spec: Spec) -> int:
@@ -55,6 +56,24 @@ def make_prepare(spec: Spec) -> Callable[[int, int, int], Numbers]:
     return prepare
 
 
+def make_loop(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers], None]:
+    """(tile, count, key, coefficients): `advance` over elements, for a vectorising compiler."""
+    advance, real = make_advance(spec, access), spec.real
+
+    @scalar
+    def loop(tile: Any, count: int, key: Any, c: Numbers) -> None:
+        g_scale, penalty, shrink, newest, stochastic = c[:_COMMON]
+        if stochastic and not penalty:  # the usual case, with its conditions compiled away
+            usual = (g_scale, real(0), shrink, newest, real(1)) + c[_COMMON:]  # noqa: RUF005
+            for i in range(count):
+                advance(tile, i, key, usual)
+        else:
+            for i in range(count):
+                advance(tile, i, key, c)
+
+    return loop
+
+
 @scalar
 def noise_key(salt: int, step: int) -> Any:
     """Rounding noise depends on the tensor, its step and the element, and on nothing else."""
@@ -80,11 +99,13 @@ def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers
     def advance(tile: Any, i: int, key: Any, c: Numbers) -> None:
         g_scale, penalty, shrink, newest, stochastic = c[:_COMMON]
         p, g = read_p(tile, i), g_scale * read_g(tile, i)
-        # Conditions, because a parameter may be infinite, as a mask is, and 0·∞ is NaN.
-        g = g + penalty * p if penalty else g
-        p = (real(1) - shrink) * p if shrink else p
+        g = g + penalty * p if penalty else g  # p may be infinite, as a mask is, and 0·∞ is NaN
+        p = (real(1) - shrink) * p if stochastic or shrink else p  # a copy must keep denormals
         updated, state = apply(p, g, read_state(tile, i), c[_COMMON:])
-        noise = scramble(np.uint32(key + np.uint32(i)))
+        # The key is random at each step, which keeps rounding unbiased. This little mixing
+        # has only to keep neighbours from rounding in step.
+        noise = np.uint32(np.uint32(key + np.uint32(i)) * np.uint32(_GOLDEN))
+        noise = np.uint32(noise ^ (noise >> np.uint32(15)))
         write_p(tile, i, updated, noise, stochastic != 0)
         write_state(tile, i, state, noise)
         average = read_average(tile, i)
@@ -96,7 +117,7 @@ def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers
 
 def _operand(at: int, format_: Format, real: Any, access: Access) -> tuple[Any, Any]:
     (load, store), decode, encode = access(format_), format_.decode, format_.encode
-    mixer = np.uint32(pow(0x9E3779B1, at, 2**32))  # so that operands do not round in step
+    mixer = np.uint32(pow(_GOLDEN, at + 2, 2**32))  # so that operands do not round in step
 
     @scalar
     def read(tile: Any, i: int) -> float:

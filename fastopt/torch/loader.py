@@ -8,11 +8,16 @@ import torch.distributed as dist
 
 from fastopt.data import loader
 from fastopt.data.dataset import Dataset
+from fastopt.kernels._pool import find_torch_threads
 from fastopt.ranges import whole
+
+find_torch_threads()
 
 
 class Loader(loader.Loader):
     """Yields tensors that share the gathered memory. Ranks default to `torch.distributed`'s."""
+
+    _for_torch = True
 
     def __init__(
         self,

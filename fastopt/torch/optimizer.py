@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, ClassVar
 
 import torch
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from fastopt.clip import Clip
 from fastopt.functional import configure_given, run
@@ -101,8 +103,21 @@ class Optimizer(torch.optim.Optimizer):
         """With `clip_norm`, the steps that were skipped because their norm was not finite."""
         return self._clips[0].skipped if self._clips else 0
 
-    @torch.compiler.disable
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        # Torch's wrappers take longer than a small model's step, so they run only when needed.
+        watched = torch.compiler.is_compiling() or (
+            self._optimizer_step_pre_hooks
+            or self._optimizer_step_post_hooks
+            or _global_optimizer_pre_hooks
+            or _global_optimizer_post_hooks
+            or torch.autograd._profiler_enabled()
+        )
+        step = _watched_step if watched else Optimizer._step
+        return step(self) if closure is None else step(self, closure=closure)
+
+    step.hooked = True  # type: ignore[attr-defined]
+
+    def _step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
         if closure is not None:
             with torch.enable_grad():
@@ -138,12 +153,16 @@ class Optimizer(torch.optim.Optimizer):
     ) -> None:
         group = self.param_groups[number]
         variant, values = self._configure(group)
-        keys = ["step", *(entry.key for entry in entries_of(variant, self.state_names))]
-        steps, *slots = ([state[key] for state in states] for key in keys)
+        steps, *slots = [[state[key] for state in states] for key in self._keys(variant)]
         salts = None if type(indices) is range else [(number << 24) + at for at in indices]
         table.add(
             variant, values, _Names(group, number, indices), params, grads, slots, steps, salts
         )
+
+    @classmethod
+    @cache
+    def _keys(cls, variant: Variant) -> list[str]:
+        return ["step", *(entry.key for entry in entries_of(variant, cls.state_names))]
 
     def _step_in_parts(self, clipped: bool) -> None:
         """A table for each device and way of sharding. No table runs until all are checked."""
@@ -267,6 +286,9 @@ class Optimizer(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_clips": self._clips[:1]}
+
+
+_watched_step = torch.compiler.disable(Optimizer.profile_hook_step(Optimizer._step))
 
 
 def _paired(groups: list[Any], saved_groups: list[Any]) -> Iterator[tuple[Any, Any]]:

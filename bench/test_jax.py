@@ -1,0 +1,26 @@
+"""`fastopt.jax`, both sides jitted and donated"""
+
+import optax
+import pytest
+
+import fastopt.jax
+from bench import limits
+from bench.peers import JaxStepper, check_agreement, make_arrays
+from bench.race import BEST, LIMIT, OURS, race, repeats_for
+
+RULES = {"sgd": ({"momentum": 0.9}, 2), "rmsprop": ({}, 2), "adam": ({}, 3), "adamw": ({}, 3)}
+
+
+@pytest.mark.parametrize("size", [1000, 10**6, pytest.param(50_000_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", RULES)
+def test_step(benchmark, scale, name, size):
+    targets = {BEST: 1} if size == 1000 else {BEST: 2} if name == "adam" else {}
+    past_cache, size, (options, written) = size > 10**7, scale(size), RULES[name]
+    arrays, modules = make_arrays([(size,)]), {OURS: fastopt.jax, "Optax": optax}
+    entries = {
+        k: JaxStepper(getattr(m, name)(1e-3, **options), *arrays) for k, m in modules.items()
+    }
+    check_agreement(entries)
+    if past_cache:
+        entries[LIMIT], targets = limits.memory(size, written), targets or {LIMIT: 0.9}
+    race(benchmark, f"`{name}`, {size:,}", entries, targets, repeats_for(size))

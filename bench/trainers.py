@@ -1,0 +1,81 @@
+"""An epoch of Adam on an MLP in JAX and in torch, from the same weights as fastopt's model."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import torch
+from torch.nn import functional as F
+
+
+class JaxScan:
+    """The whole epoch in one jitted scan, with the data in memory and NumPy's fast permutation."""
+
+    def __init__(self, model, X, y, batch_size):
+        self.params = [jnp.array(param) for param in model.params]
+        optimizer, self.rng = optax.adam(1e-3), np.random.default_rng(0)
+        self.state, self.data, self.batch_size = (
+            optimizer.init(self.params),
+            (jnp.array(X), jnp.array(y)),
+            batch_size,
+        )
+
+        def loss(params, xb, yb):
+            scores = xb @ params[0] + params[1]
+            for W, b in zip(params[2::2], params[3::2], strict=True):
+                scores = jax.nn.relu(scores) @ W + b
+            if model.loss == "softmax":
+                return optax.softmax_cross_entropy_with_integer_labels(scores, yb).mean()
+            return optax.sigmoid_binary_cross_entropy(scores[:, 0], yb).mean()
+
+        def epoch(params, state, batches, X, y):
+            def step(carry, rows):
+                grads = jax.grad(loss)(carry[0], X[rows], y[rows])
+                updates, state = optimizer.update(grads, carry[1])
+                return (optax.apply_updates(carry[0], updates), state), None
+
+            return jax.lax.scan(step, (params, state), batches)[0]
+
+        self.epoch = jax.jit(epoch, donate_argnums=(0, 1))
+
+    def __call__(self):
+        order = self.rng.permutation(len(self.data[0])).astype(np.int32)
+        batches = order[: len(order) // self.batch_size * self.batch_size].reshape(
+            -1, self.batch_size
+        )
+        self.params, self.state = jax.block_until_ready(
+            self.epoch(self.params, self.state, batches, *self.data)
+        )
+
+    def weights(self):
+        return list(map(np.array, self.params))
+
+
+class TorchEager:
+    def __init__(self, model, X, y, batch_size):
+        self.params = [torch.tensor(param, requires_grad=True) for param in model.params]
+        self.optimizer, self.softmax = (
+            torch.optim.Adam(self.params, fused=True),
+            model.loss == "softmax",
+        )
+        self.X, self.y, self.batch_size = torch.from_numpy(X), torch.from_numpy(y), batch_size
+
+    def __call__(self):
+        for rows in torch.randperm(len(self.X)).split(self.batch_size):
+            scores, yb = (
+                torch.addmm(self.params[1], self.X.index_select(0, rows), self.params[0]),
+                self.y[rows],
+            )
+            for W, b in zip(self.params[2::2], self.params[3::2], strict=True):
+                scores = torch.addmm(b, scores.relu_(), W)
+            loss = (
+                F.cross_entropy(scores, yb)
+                if self.softmax
+                else F.binary_cross_entropy_with_logits(scores[:, 0], yb)
+            )
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+
+    def weights(self):
+        return [param.detach().numpy() for param in self.params]
