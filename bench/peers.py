@@ -1,36 +1,11 @@
-"""Other libraries' optimizers, each at its fastest. A stepper has `run` and `weights`."""
+"""Torch's optimizers at their fastest, and the check that steppers' `weights` agree."""
 
 from importlib.util import find_spec
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 import torch
 
 from bench.race import Entry
-
-# fastopt's class and options, then the same in torch and in Optax.
-RULES = {
-    "SGD": ("SGD", {}, {}, lambda lr: optax.sgd(lr)),
-    "SGD with momentum": (
-        "SGD",
-        {"momentum": 0.9},
-        {"momentum": 0.9},
-        lambda lr: optax.sgd(lr, 0.9),
-    ),
-    "Momentum": (
-        "Momentum",
-        {},
-        None,
-        lambda lr: optax.chain(optax.ema(0.9, debias=False), optax.scale(-lr)),
-    ),
-    "Adagrad": ("Adagrad", {}, {}, lambda lr: optax.adagrad(lr, 0.0, 1e-20)),
-    "Lion": ("Lion", {}, None, lambda lr: optax.lion(lr, weight_decay=0)),
-    "RMSprop": ("RMSprop", {}, {}, lambda lr: optax.rmsprop(lr, 0.99, eps_in_sqrt=False)),
-    "Adam": ("Adam", {}, {}, optax.adam),
-    "AdamW": ("AdamW", {}, {}, lambda lr: optax.adamw(lr, weight_decay=0.01)),
-}
 
 
 class TorchStepper(Entry):
@@ -66,29 +41,6 @@ def deepspeed_adamw(params):
 
 def has_deepspeed():
     return find_spec("deepspeed") is not None
-
-
-class JaxStepper(Entry):
-    """Jitted and donated. `optimizer` is Optax's or fastopt's."""
-
-    def __init__(self, optimizer, params, grads):
-        def optax_step(params, grads, state):
-            updates, state = optimizer.update(grads, state, params)
-            return optax.apply_updates(params, updates), state
-
-        step = jax.jit(getattr(optimizer, "step", optax_step), donate_argnums=(0, 2))
-        with jax.enable_x64(params[0].dtype == np.float64):
-            self.params, grads = ([jnp.array(a) for a in arrays] for arrays in (params, grads))
-            self.state = optimizer.init(self.params)
-
-        def run():
-            self.params, self.state = step(self.params, grads, self.state)
-            self.params[0].block_until_ready()
-
-        super().__init__(jax.enable_x64(True)(run) if params[0].dtype == np.float64 else run)
-
-    def weights(self):
-        return [np.array(param) for param in self.params]
 
 
 def make_arrays(shapes, dtype=np.float32):

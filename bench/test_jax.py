@@ -5,7 +5,8 @@ import pytest
 
 import fastopt.jax
 from bench import limits
-from bench.peers import JaxStepper, check_agreement, make_arrays
+from bench.jax_peers import JaxStepper
+from bench.peers import check_agreement, make_arrays
 from bench.race import BEST, LIMIT, OURS, race, repeats_for
 
 RULES = {"sgd": ({"momentum": 0.9}, 2), "rmsprop": ({}, 2), "adam": ({}, 3), "adamw": ({}, 3)}

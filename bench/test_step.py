@@ -6,15 +6,39 @@ import subprocess
 import sys
 
 import numpy as np
+import optax
 import pytest
 import torch
 
 import fastopt as fo
 from bench import limits
-from bench.peers import RULES, JaxStepper, TorchStepper, check_agreement, compiled, make_arrays
+from bench.jax_peers import JaxStepper
+from bench.peers import TorchStepper, check_agreement, compiled, make_arrays
 from bench.race import BEST, LIMIT, OURS, Entry, race, repeats_for
 
 slow = pytest.mark.slow
+
+# fastopt's class and options, then the same in torch and in Optax.
+RULES = {
+    "SGD": ("SGD", {}, {}, lambda lr: optax.sgd(lr)),
+    "SGD with momentum": (
+        "SGD",
+        {"momentum": 0.9},
+        {"momentum": 0.9},
+        lambda lr: optax.sgd(lr, 0.9),
+    ),
+    "Momentum": (
+        "Momentum",
+        {},
+        None,
+        lambda lr: optax.chain(optax.ema(0.9, debias=False), optax.scale(-lr)),
+    ),
+    "Adagrad": ("Adagrad", {}, {}, lambda lr: optax.adagrad(lr, 0.0, 1e-20)),
+    "Lion": ("Lion", {}, None, lambda lr: optax.lion(lr, weight_decay=0)),
+    "RMSprop": ("RMSprop", {}, {}, lambda lr: optax.rmsprop(lr, 0.99, eps_in_sqrt=False)),
+    "Adam": ("Adam", {}, {}, optax.adam),
+    "AdamW": ("AdamW", {}, {}, lambda lr: optax.adamw(lr, weight_decay=0.01)),
+}
 
 
 def contenders(rule, shapes, scale, dtype=np.float32, with_optax=True):

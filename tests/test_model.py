@@ -65,6 +65,8 @@ def check_gradients(model, X, y, *weights):
         ([32, 1], "logistic", 70_001),
         ([32, 64, 32, 1], "logistic", 1000),
         ([3, 17, 4], "logistic", 1),
+        ([3, 21, 70, 99], "softmax", 2),
+        ([3, 21, 70, 99], "softmax", 770),
         ([18, 100, 50, 7], "softmax", 1003),
         ([784, 10], "softmax", 33),
         ([5, 1, 130, 3], "squared", 200),

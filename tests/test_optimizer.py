@@ -4,7 +4,6 @@ import copy
 import pickle
 import tracemalloc
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -142,7 +141,6 @@ def test_a_bad_last_gradient_is_named_and_nothing_changes(device, bad, error, me
         (np.zeros(3, ">f4"), TypeError, "has dtype >f4"),
         (np.zeros(3, complex), TypeError, "has dtype complex128"),
         ([1.0, 2.0], TypeError, "parameter 0 is a float, not an array"),
-        (jnp.zeros(3), ValueError, "read-only"),
         (torch.zeros(3).to_sparse(), TypeError, "only dense tensors"),
         (torch.zeros(3, device="meta"), TypeError, "meta"),
         ([], ValueError, "no parameters"),

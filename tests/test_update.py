@@ -1,6 +1,5 @@
 """`fo.update`, on state that the caller owns."""
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -38,6 +37,9 @@ class Foreign:
 
 
 def test_any_dlpack_array():
+    jnp = pytest.importorskip("jax.numpy")
+    with pytest.raises(ValueError, match="read-only"):
+        fo.SGD(jnp.zeros(3))
     param, v = np.zeros(6, np.float32), np.zeros(3, np.float32)
     fo.update(fo.rules.momentum, Foreign(param[::2]), jnp.ones(3), {"v": Foreign(v)}, step=1, lr=10)
     assert_allclose(param, [-1, 0] * 3, 1e-6)

@@ -121,7 +121,9 @@ class _Trainer:
             try:
                 if standardize and run.model.scaling is None:
                     run.model.standardize(run.loader.dataset)
-                run.progress.initial = run.progress.initial or run.weights()
+                run.progress.initial = run.progress.initial or snapshot["model"] | {
+                    "scaling": run.model.__getstate__()["scaling"]
+                }
                 self._save_if_due()  # first of all, so that a bad path fails before any training
                 if not run.progress.trained:
                     self._train_epoch(bar)

@@ -90,16 +90,24 @@ def _add_gradient(dtype: Any, plan: Plan, layer: Layer) -> None:
 def _pass_back(dtype: Any, plan: Plan, layer: Layer) -> None:
     """X becomes (dZ·Wᵀ) × the slope of the activation that made it."""
     size, weights = size_of(dtype), layer.weights
-    if layer.outputs > 1:
+    few = plan.rows <= 2 and layer.outputs >= 64  # transposing would cost more than it saves
+    if layer.outputs > 1 and not few:
         weights = layer.transposed
         if plan.stages & FIRST_TILE:
             transpose(dtype, layer.weights, layer.inputs, layer.outputs, weights, layer.x_row)
     shape = plan.rows, vectors_in(dtype, layer.inputs), layer.outputs
     operands = layer.z, layer.z_row, size, weights, layer.x_row
-    fused = plan.activation == RELU and layer.outputs <= DEPTH
+    fused = plan.activation == RELU and layer.outputs <= DEPTH and not few
     target, zeros = layer.x if fused else plan.spare_tile, plan.constants + CACHE_LINE
     into = target, layer.x_row, zeros, 0, GATE if fused else KEEP
-    multiply(dtype, Product(*(shape + operands + into)), plan.panel_scratch)
+    if few:
+        for j in range(layer.inputs):
+            row = weights + j * layer.outputs * size
+            for i in range(plan.rows):
+                value = dot(dtype, layer.z + i * layer.z_row, row, layer.outputs)
+                pointer(target + i * layer.x_row, dtype)[j] = value
+    else:
+        multiply(dtype, Product(*(shape + operands + into)), plan.panel_scratch)
     if not fused:
         x, incoming = pointer(layer.x, dtype), pointer(target, dtype)
         for at in range(plan.rows * layer.x_row // size):
