@@ -42,6 +42,7 @@ gpu:
 	mkdir -p $(RESULTS)
 	$(PYTHON) setup.py --quiet build_ext --inplace --parallel 8
 	$(PYTHON) -m pytest --device torch --device cupy --large $(GPU_TESTS)
+	$(PYTHON) -m pytest --device numba tests/test_optimizer.py -k 'groups or no_gradient'
 	$(PYTHON) -m pytest bench/test_gpu.py $(BENCH) --benchmark-json $(RESULTS)/gpu.json
 	$(PYTHON) -m bench.report $(RESULTS)/gpu.json $(RESULTS)/gpu.md
 

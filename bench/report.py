@@ -40,8 +40,8 @@ def ratio_text(name: str, *values: float) -> str:
 def race_row(info: dict[str, Any]) -> list[str]:
     found, seconds = ratios(info), median(info["seconds"][OURS])
     cells = {
-        name: f"{ratio_text(name, median(values))} ({ratio_text(name, min(values), max(values))[:-1]})"
-        for name, values in found.items()
+        name: f"{ratio_text(name, median(v))} ({ratio_text(name, min(v), max(v))[:-1]})"
+        for name, v in found.items()
     }
     peers = "; ".join(f"{name} {cell}" for name, cell in cells.items() if name not in (BEST, LIMIT))
     verdicts = [
@@ -80,8 +80,8 @@ def section(name: str, infos: list[dict[str, Any]]) -> list[str]:
     if family := [median(ratios(info)[BEST]) for info in infos if "family" in info]:
         mean = geometric_mean(family)
         verdict = "met" if mean >= 2 else "**missed**"
-        lines += [f"Over the {len(family)} shapes with a target of 1x, the geometric mean against the "
-                  f"fastest peer is {mean:.1f}x (target 2x: {verdict}).", ""]  # fmt: skip
+        summary = f"Over the {len(family)} shapes with a target of 1x, the geometric mean against"
+        lines += [f"{summary} the fastest peer is {mean:.2f}x (target 2x: {verdict}).", ""]
     return lines
 
 
@@ -125,7 +125,8 @@ def write(results: dict[str, Any], path: Path) -> None:
         "# Benchmark results",
         "",
         f"{cpu.get('brand_raw')} (family {cpu.get('family')}, {widest}), {own['threads']} threads, "
-        f"{own['memory'] / 2**30:.0f} GiB, {machine['system']}, Python {machine['python_version']}; "
+        f"{own['memory'] / 2**30:.0f} GiB, {machine['system']}, "
+        f"Python {machine['python_version']}; "
         f"OpenBLAS kernels: {', '.join(own['blas'])}. Sizes: {own['scale']}.",
         "",
         f"Versions: {versions}.",

@@ -18,7 +18,9 @@ def panels(count):
 def save(figure, name):
     for axes in figure.axes:
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(framealpha=0.9)
+            axes.legend(
+                framealpha=0.9, loc="upper left" if "saddle" in axes.get_title() else "best"
+            )
     FOLDER.mkdir(exist_ok=True)
     figure.savefig(FOLDER / f"{name}.png", dpi=100)
 
@@ -93,7 +95,7 @@ def paths():
     contours(saddle, lambda x, y: x * x - y * y, (-2.2, 1), (-0.15, 2), 25)
     rates = {
         fo.SGD: (0.047, 0.05),
-        fo.Momentum: (0.12, 0.05),
+        fo.Momentum: (0.075, 0.05),
         fo.RMSprop: (0.15, 0.015),
         fo.Adam: (0.3, 0.05),
     }

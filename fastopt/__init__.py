@@ -1,6 +1,5 @@
 """Mini-batch gradient descent with fused kernels and memory-mapped data."""
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,7 @@ if TYPE_CHECKING:
     from fastopt.clip import Clip
     from fastopt.data.dataset import Dataset
     from fastopt.data.loader import Loader
-    from fastopt.data.table.convert import convert
+    from fastopt.data.table.convert import convert as convert
     from fastopt.functional import init_state, update
     from fastopt.kernels._pool import get_num_threads, set_num_threads
     from fastopt.optimizer import Optimizer
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from fastopt.train.loop import fit
     from fastopt.train.model import MLP
 
+# `convert` is left out, so that `from fastopt import *` needs no extra.
 __all__ = [
     "MLP",
     "SGD",
@@ -36,7 +36,6 @@ __all__ = [
     "Momentum",
     "Optimizer",
     "RMSprop",
-    "convert",
     "ewma",
     "fit",
     "get_num_threads",
@@ -46,8 +45,6 @@ __all__ = [
     "set_num_threads",
     "update",
 ]
-
-_IMPORTED_BY = os.getpid()  # lets a module that loads later notice a fork
 
 # Names load on first use: a data worker or `fastopt --help` need not wait for Numba.
 _HOMES = {

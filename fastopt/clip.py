@@ -20,13 +20,17 @@ class Clip:
     """
 
     def __init__(self, max_norm: float, skipped: int = 0, norm: float | None = None) -> None:
-        self.max_norm = _LIMITS.check("clip_norm", max_norm)
+        self._max_norm = _LIMITS.check("clip_norm", max_norm)
         if self.max_norm == 0:
             raise ValueError("clip_norm=0 would zero every gradient; pass None for no clipping")
         values = np.empty(3)
         values[SQUARED_NORM] = -1 if norm is None else norm * norm
         values[SKIPPED], values[MAX_NORM] = whole("skipped", skipped, 0), self.max_norm
         self._place(HOST, values)
+
+    @property
+    def max_norm(self) -> float:
+        return self._max_norm
 
     def _place(self, number: int, values: np.ndarray) -> None:
         device = device_for(number)

@@ -81,6 +81,8 @@ class Optimizer:
     """
 
     _averaging = False
+    clip: Clip | None = None
+    rule: Rule
 
     def __init__(
         self,
@@ -113,6 +115,14 @@ class Optimizer:
         check_params((group, group.params) for group in self.groups)
         for group in self.groups:
             group.state = State(group.params, group.variant)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        settings = (
+            () if name in ("steps", "rule", "lr") else (*self.rule.defaults, "betas", "clip_norm")
+        )
+        if name in settings:
+            raise AttributeError(f"{name} is fixed when the optimizer is made; only lr can be set")
+        object.__setattr__(self, name, value)
 
     @property
     def grad_norm(self) -> float | None:
@@ -257,7 +267,7 @@ class Optimizer:
         try:
             clip = saved["clip"] and Clip(**saved["clip"])
             self._load(saved["rule"], saved["steps"], saved["lr"], saved["groups"])
-            self.clip = clip
+            self.clip = clip or self.clip
         except KeyError as error:
             raise ValueError(f"the saved optimizer state lacks the entry {error}") from None
 

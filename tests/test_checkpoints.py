@@ -111,3 +111,13 @@ def test_a_bad_path_fails_before_training(tmp_path):
     with pytest.raises(FileNotFoundError, match="no folder"):
         fo.fit(*run, checkpoint=tmp_path / "missing" / "run")
     assert run[1].steps == 0
+
+
+def test_a_finished_checkpoint_neither_passes_for_another_run_nor_is_replaced_by_one(tmp_path):
+    fo.fit(*setup(), checkpoint=tmp_path / "run")
+    reseeded, further = setup(), setup(rule=fo.SGD)
+    reseeded[0].params[0] += 1
+    fo.fit(*further, epochs=2)
+    for run in (reseeded, further):
+        with pytest.raises(ValueError, match="another run"):
+            fo.fit(*run, checkpoint=tmp_path / "run")

@@ -215,3 +215,50 @@ def test_a_saved_model_predicts_from_a_table(convert, tmp_path):
         model.predict(FRAME.drop(columns="city"))
     with pytest.raises(ValueError, match=re.escape("like=model")):
         model.predict(convert(FRAME.assign(age=FRAME.age * 2)))
+
+
+def test_new_rows_are_read_as_the_training_rows_were(convert):
+    data = convert("price\tlabel\n2.007,50\t0\n17,25\t1\n")
+    assert_same(
+        convert("price\tlabel\n12.500\t0\n", like=data),
+        convert("price,label\n12500,0\n", like=data),
+    )
+    assert convert("price,label\n1,0\n2,\n", like=data).metadata["rows_without_target"] == 1
+    with pytest.raises(ValueError, match='"N" in column'):
+        convert("price,label\nN,0\n", like=data)
+
+
+def test_codes_for_missing_numbers_brackets_and_numeric_dates(convert):
+    expected = convert("x,label\n-4.5,0\n,1\n3,1\n")
+    assert_same(convert("x,label\n(4.50),0\n-999.0,1\n3,1\n", missing=-999), expected)
+    assert_same(
+        convert(pd.DataFrame({"x": [-4.5, np.inf, 3], 7: [0, 1, 1]}), 7, missing="inf"), expected
+    )
+    numeric = convert("d,label\n20240131,0\n20240301,1\n", date_format="%Y%m%d")
+    assert_same(numeric, convert("d,label\n2024-01-31,0\n2024-03-01,1\n"))
+
+
+def test_labels_stay_distinct_and_booleans_are_one_kind(convert, tmp_path):
+    def classes(table, **options):
+        return convert(table, **options).encoding["target"]["classes"]
+
+    assert classes("x,label\n1,01\n2,010\n3,10\n") == ["01", "010", "10"]
+    assert classes("x,label\n1,1.1\n2,1.10\n", task="classification") == ["1.1", "1.10"]
+    frame = pd.DataFrame({"x": [1, 2], "label": [True, False]})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    assert classes([tmp_path / "a.csv", frame]) == ["False", "True"]
+    assert list(map(repr, classes(frame))) == ["False", "True"]
+    assert_same(convert(tmp_path / "a.csv", like=convert(frame)), convert(frame))
+
+
+def test_no_row_is_lost_or_invented(convert):
+    assert len(convert(",words,label\n0,3,label\n1,4,other\n")) == 2
+    rows = [f"{n},t{n % 3},{n % 2}\n" for n in range(30)]
+    broken = {
+        "repeats its header": [*rows, "x,note,label\n", *rows],
+        "holds numbers, and also '-'": [*rows, "1,t,-\n"],
+        "holds 30 whole rows in data row 1": ['1,"open,0\n', *rows, '2,tv 5",1\n', *rows],
+    }
+    for message, lines in broken.items():
+        with pytest.raises(ValueError, match=message):
+            convert("x,note,label\n" + "".join(lines))

@@ -106,5 +106,11 @@ def test_bad_input():
     with pytest.raises(ValueError, match="mu_dtype"):
         fastopt.jax.adam(0.1, mu_dtype=jnp.bfloat16)
     with pytest.raises(jax.errors.JaxRuntimeError, match="learning rate must be finite"):
-        bad = fastopt.jax.adam(lambda count: count - 1.0)
+        bad = fastopt.jax.adam(lambda count: 1.0 / count)
         jax.block_until_ready(bad.step(params, params, bad.init(params)))
+
+
+def test_a_schedule_may_round_below_zero():
+    optimizer, x = fastopt.jax.adam(optax.linear_schedule(1e-3, 0.0, 1000)), jnp.ones(4)
+    state = optimizer.init(x)._replace(count=jnp.int32(1000))
+    assert_allclose(jax.jit(optimizer.step)(x, x, state)[0], 1)

@@ -211,3 +211,9 @@ def test_a_step_allocates_no_array():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8192
+
+
+def test_a_setting_cannot_be_assigned_to_no_effect():
+    for name in ("momentum", "clip_norm"):
+        with pytest.raises(AttributeError, match="only lr can be set"):
+            setattr(fo.SGD(np.zeros(1)), name, 0.5)

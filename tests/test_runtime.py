@@ -62,7 +62,7 @@ def test_importing_loads_no_framework_and_starts_no_thread(python):
     program = """
         import os, sys
         before = len(os.listdir("/proc/self/task")) if sys.platform == "linux" else 0
-        [getattr(fo, name) for name in fo.__all__ if name != "convert"]
+        [getattr(fo, name) for name in fo.__all__]
         after = len(os.listdir("/proc/self/task")) if sys.platform == "linux" else 0
         print(after - before, {"torch", "jax", "sklearn", "numba.cuda"} & set(sys.modules))
     """

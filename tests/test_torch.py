@@ -251,3 +251,22 @@ def test_the_loader_yields_the_same_batches_as_tensors_and_resumes():
     second.load_state_dict(first.state_dict())
     iter(second)  # frameworks ask for an iterator that they never use
     assert_close([head, *second], expected)
+
+
+def test_a_momentum_buffer_that_starts_late_starts_as_in_torch():
+    results = []
+    for net, optimizer in pair("SGD", lr=0.1, dampening=0.5):
+        train(net, optimizer, range(2))
+        optimizer.param_groups[0]["momentum"] = 0.9
+        results.append(train(net, optimizer, range(2, 5)))
+    assert_close(*results)
+
+
+def test_options_that_a_checkpoint_lacks_stay_in_force():
+    net, plain = pair("Adam")[0]
+    train(net, plain, [0])
+    optimizer = ft.Adam(net.parameters(), clip_norm=1.0, ema=0.9, state_dtype="int8")
+    optimizer.load_state_dict(plain.state_dict())
+    train(net, optimizer, [1])
+    assert optimizer.grad_norm > 0
+    assert set(optimizer.state[net[0].bias]) == {"step", "exp_avg_int8", "exp_avg_sq_int8", "ema"}

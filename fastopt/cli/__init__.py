@@ -1,5 +1,6 @@
 """The `fastopt` command. Each subcommand's module loads only when it runs."""
 
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -9,12 +10,16 @@ from fastopt.cli.arguments import make_parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
+    # Being terminated unwinds as Ctrl-C does, and so leaves no temporary folder behind.
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         import_module(f"fastopt.cli.{args.command}").run(args)
-    except (ValueError, OSError, FloatingPointError, ImportError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, FloatingPointError, ImportError, MemoryError) as error:
         print(f"fastopt {args.command}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print(f"fastopt {args.command}: interrupted", file=sys.stderr)
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
     return 0

@@ -62,12 +62,15 @@ def load(args: Namespace, scratch: Path) -> tuple[fo.Dataset, fo.Dataset | None]
         if (
             args.drop
             or args.text
+            or (args.missing and not args.validation)
             or args.target not in (None, stored["name"])
             or args.task not in (None, stored["task"])
         ):
             raise ValueError("a dataset's target and columns are fixed: convert the table again")
-        if len(data.sources) not in (2, 3):
-            raise ValueError(f"{args.data[0]} must hold features and targets, but is {data}")
+        if len(data.sources) not in (2, 3) or not len(data):
+            raise ValueError(
+                f"{args.data[0]} must hold rows of features and targets, but is {data}"
+            )
     elif args.target is None:
         raise ValueError(f"{args.data[0]} is not a dataset folder: for a table, give --target")
     else:
@@ -75,7 +78,10 @@ def load(args: Namespace, scratch: Path) -> tuple[fo.Dataset, fo.Dataset | None]
     if args.validation is None:
         return data, None
     if _is_dataset(args.validation):
-        return data, fo.Dataset.open(args.validation)
+        validation = fo.Dataset.open(args.validation)
+        if (data.encoding or {}).get("id") != (validation.encoding or {}).get("id"):
+            raise ValueError(f"{args.validation} is encoded differently: give its table instead")
+        return data, validation
     if data.encoding is None:
         raise ValueError("the data was not made from a table, so --validation must be a dataset")
     return data, fo.convert(

@@ -24,6 +24,10 @@ with needs_extra("cli", "tables"):
 
 def run(args: Namespace) -> None:
     model = fo.MLP.load(args.model)
+    if args.out and args.out.suffix.lower() not in ("", ".csv", ".tsv", ".txt", ".parquet", ".pq"):
+        raise ValueError(
+            f"cannot write {args.out}: predictions are written as .csv, .tsv or .parquet"
+        )
     as_parquet = args.out is not None and args.out.suffix.lower() in (".parquet", ".pq")
     chunks = _features(model, args)
     first = next(chunks, np.empty((0, model.sizes[0])))  # so that a bad table prints nothing

@@ -30,6 +30,8 @@ def run(args: Namespace) -> None:
 
         check_output(args.plot, args.data)
         plots.check_format(args.plot)
+        if args.plot.resolve() == args.out.resolve():
+            raise ValueError("--plot and --out must be different files")
 
     with tempfile.TemporaryDirectory(prefix=".fastopt-", dir=args.out.resolve().parent) as scratch:
         job = Job(args, Path(scratch))

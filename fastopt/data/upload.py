@@ -13,7 +13,7 @@ import numpy as np
 
 from fastopt.data._order import Order
 from fastopt.data.dataset import Dataset
-from fastopt.kernels.cuda.driver import Allocation, Context, Event, call, cu
+from fastopt.kernels.cuda.driver import Allocation, Context, Event, call, cu, initialise
 from fastopt.kernels.cuda.streams import current_streams
 from fastopt.kernels.devices import carve
 
@@ -52,11 +52,12 @@ class Uploader:
             raise ValueError(f'device must be "cpu", "cuda" or like "cuda:1", got {device!r}')
         if library not in ("torch", "cupy"):
             library = "torch" if "torch" in sys.modules or not find_spec("cupy") else "cupy"
-        _copy_stream(int(match[1] or 0))  # a missing driver is the first thing to report
+        initialise()  # a missing driver is the first thing to report
         if library not in sys.modules and not find_spec(library):
             raise ImportError("batches on a GPU are torch tensors or CuPy arrays: install either")
         self._library = library
         self.number = int(match[1]) if match[1] else self._current_device()
+        _copy_stream(self.number)
         self._idle: list[list[_Buffer]] = []
 
     def __getstate__(self) -> dict[str, Any]:

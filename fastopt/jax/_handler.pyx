@@ -174,8 +174,8 @@ cdef const char* fill_rows(CallFrame* frame, Work* work, double* settings) noexc
     if argument < frame.args.size:
         source = frame.args.items[argument]
         rate = (<float*>source.data)[0] if source.dtype == F32 else (<double*>source.data)[0]
-        if not 0 <= rate < INFINITY:
-            return "fastopt: the learning rate must be finite and not negative"
+        if not -INFINITY < rate < INFINITY:  # a schedule that ends at 0 may round to just below
+            return "fastopt: the learning rate must be finite"
         for leaf in range(work.count):
             settings[leaf * MAX_SETTINGS] = rate
     return NULL

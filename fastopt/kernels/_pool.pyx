@@ -13,8 +13,6 @@ import operator
 import os
 import sys
 
-import fastopt
-
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 cdef extern from "<stdatomic.h>" nogil:
@@ -230,12 +228,20 @@ cdef void run_beside_torch(Task task, void* job, int64_t count, int64_t threads)
         run(task, job, count, min(threads, openmp_max_threads()), True)
 
 
+def _may_be_forked():
+    """Linux flags a process that was forked and has not called exec; see proc_pid_stat(5)."""
+    if not os.path.exists("/proc/self/stat"):
+        return True
+    with open("/proc/self/stat", "rb") as status:
+        return bool(int(status.read().rpartition(b")")[2].split()[6]) & 0x40)
+
+
 def find_torch_threads():
     global openmp_parallel, openmp_thread_number, openmp_max_threads
     names = "GOMP_parallel", "omp_get_thread_num", "omp_get_max_threads"
     library = ctypes.CDLL(sys.modules["torch"]._C.__file__)  # its dependencies are searched too
     # In a forked child, OpenMP would wait for threads that are gone.
-    if os.getpid() == fastopt._IMPORTED_BY and all([hasattr(library, name) for name in names]):
+    if not _may_be_forked() and all([hasattr(library, name) for name in names]):
         parallel, number, most = [ctypes.cast(library[name], ctypes.c_void_p).value for name in names]
         openmp_thread_number, openmp_max_threads = <Query><size_t>number, <Query><size_t>most
         openmp_parallel = <Parallel><size_t>parallel

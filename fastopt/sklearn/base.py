@@ -131,6 +131,8 @@ class BaseMLP(BaseEstimator):
             raise ValueError(f"cannot go on training {self.model_} with other layers or outputs")
         held_out = None
         if self.early_stopping:
+            self._plateau = Plateau()  # an earlier fit was scored on other rows
+            self._best: list[np.ndarray] | None = None
             stratify = targets if not numeric and outputs == 1 else None
             split = {"test_size": self.validation_fraction, "stratify": stratify}
             parts = train_test_split(*arrays, random_state=random, **split)
@@ -151,7 +153,7 @@ class BaseMLP(BaseEstimator):
         self.best_validation_score_: float | None = None
         self._solver_state: dict[str, Any] | None = None
         self._rate = self.learning_rate_init
-        self._best: list[np.ndarray] | None = None
+        self._best = None
 
     def _train(self, data: Dataset, held_out: Any, incremental: bool, seed: int) -> None:
         model = self.model_

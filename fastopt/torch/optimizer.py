@@ -58,12 +58,12 @@ class Optimizer(torch.optim.Optimizer):
         hints = {name: None for name in ("foreach", "fused") if name in defaults}
         torch.optim.Optimizer.__init__(self, params, EXTRAS | defaults | hints)
         self._partition = shards.enclosing_zero_group()
-        self._max_norm()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
         try:
             self._configure(param_group)
+            self._max_norm()
             for name in ("capturable", "differentiable"):
                 if param_group.get(name):
                     raise ValueError(f"fastopt does not support {name}=True")
@@ -103,7 +103,8 @@ class Optimizer(torch.optim.Optimizer):
         """With `clip_norm`, the steps that were skipped because their norm was not finite."""
         return self._clips[0].skipped if self._clips else 0
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        """Takes an optional `closure`, as in torch."""
         # Torch's wrappers take longer than a small model's step, so they run only when needed.
         watched = torch.compiler.is_compiling() or (
             self._optimizer_step_pre_hooks
@@ -112,8 +113,7 @@ class Optimizer(torch.optim.Optimizer):
             or _global_optimizer_post_hooks
             or torch.autograd._profiler_enabled()
         )
-        step = _watched_step if watched else Optimizer._step
-        return step(self) if closure is None else step(self, closure=closure)
+        return (_watched_step if watched else Optimizer._step)(self, *args, **kwargs)
 
     step.hooked = True  # type: ignore[attr-defined]
 
@@ -249,7 +249,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """From fastopt or torch. Torch's own loading would cast state to the parameter's dtype."""
-        states, counts = {}, []
+        states = {}
+        clips: list[Clip] = []
 
         def take_state(_: Any, saved: dict[str, Any]) -> dict[str, Any]:
             sizes = [
@@ -259,8 +260,10 @@ class Optimizer(torch.optim.Optimizer):
                 return saved  # torch raises
             groups = []
             for own, other in zip(self.param_groups, saved["param_groups"], strict=True):
-                groups.append({k: own[k] for k in self.defaults if k in own} | other)
-                counts.append(groups[-1].pop("skipped", 0))
+                asked = {k: own[k] for k in EXTRAS if other.get(k) is None and k in own}
+                groups.append({k: own[k] for k in self.defaults if k in own} | other | asked)
+                limit, skipped = groups[-1].get("clip_norm"), int(groups[-1].pop("skipped", 0))
+                clips[:] = [] if limit is None else [Clip(limit, skipped)]
                 entries = entries_of(self._configure(groups[-1])[0], self.state_names)
                 for param, key in _paired([own], [other]):
                     if state := dict(saved["state"].get(key, {})):
@@ -271,8 +274,7 @@ class Optimizer(torch.optim.Optimizer):
 
         def put_state(_: Any) -> None:
             self.state.update(states)
-            limit = self.param_groups[0].get("clip_norm")
-            self._clips = () if limit is None else (Clip(limit, int(counts[0])),)
+            self._clips = tuple(clips)
 
         before = self.register_load_state_dict_pre_hook(take_state)
         with before, self.register_load_state_dict_post_hook(put_state, prepend=True):
@@ -280,6 +282,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def _check_complete(self, state: Mapping[str, Any], entries: list[Any]) -> None:
         always = {self.state_names.get(s.name, s.name) for s in self.rule.slots if not s.needed_for}
+        if any(isinstance(value, dict) for value in state.values()):
+            raise ValueError("8-bit state cannot be loaded with flatten_optimizer_state_dict=True")
         for entry in entries:
             if entry.name in always and entry.name not in state and entry.key not in state:
                 raise ValueError(f"the saved state has no {entry.name!r}: another rule wrote it")

@@ -30,6 +30,9 @@ class Adagrad(_DropIn, torch.optim.Adagrad):
     rule = rules.adagrad
     state_names: ClassVar[Mapping[str, str]] = {"s": "sum"}
 
+    def share_memory(self) -> None:
+        raise NotImplementedError("fastopt's Adagrad makes its state at the first step")
+
 
 class RMSprop(_DropIn, torch.optim.RMSprop):
     rule = rules.rmsprop

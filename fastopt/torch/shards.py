@@ -29,7 +29,7 @@ def local_grad(param: Any) -> Any:
     grad = param.grad
     if is_sharded(grad) and grad.placements != param.placements:
         grad = grad.redistribute(placements=param.placements)
-    return local(grad)
+    return local(grad).to(param.dtype)  # a parameter's grad_dtype may be wider
 
 
 def groups_sharing(param: Any) -> tuple[Any, ...]:

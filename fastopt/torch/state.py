@@ -62,6 +62,8 @@ def conform(param: Any, state: dict[str, Any], entries: list[Entry], fresh: bool
                 state[entry.key] = codes
                 continue
             values = decoded(param, codes, entry.nonnegative)
+        if values is None and entry is entries[0] and entry.name == "momentum_buffer":
+            state["step"].zero_()  # torch's SGD starts a new buffer as on a first step
         if values is None and entry.name == AVERAGE:
             values = param.detach().clone()  # averaging that starts late starts from here
         if values is not None and values.shape != param.shape:

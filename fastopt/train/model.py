@@ -136,16 +136,17 @@ class MLP:
             total += loss_sum
         return {"loss": total / (len(data) * self.unit_weight(weighting))} | metrics.result()
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, **reading: Any) -> np.ndarray:
         """Labels or values for an array, a .npy path or a dataset: (rows,) for one output.
 
         A model trained on a converted table also takes table files or a data frame, and then
-        returns the table's own labels.
+        returns the table's own labels. `reading` is as for `convert`.
         """
         if self.encoding and _is_table(X):
-            predictions = self._over_table(self.predict, X)
+            predictions = self._over_table(self.predict, X, reading)
             classes = self.encoding["target"]["classes"]
-            return np.array(classes)[predictions] if classes else predictions
+            named = self.loss != "squared" and len(classes) == max(self.sizes[-1], 2)
+            return np.array(classes)[predictions] if named else predictions
         data = self.dataset(X, labelled=False, empty=True)
         columns = 1 if self.loss == "softmax" else self.sizes[-1]
         out = np.empty((len(data), columns), self.dtype if self.loss == "squared" else np.int64)
@@ -153,12 +154,12 @@ class MLP:
             out[rows] = decide(scores, self.loss)
         return out[:, 0] if columns == 1 else out
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, **reading: Any) -> np.ndarray:
         """A column for each class. With several logistic outputs, each one's chance of a 1."""
         if self.loss == "squared":
             raise ValueError("a model with the squared loss has no probabilities: use predict")
         if self.encoding and _is_table(X):
-            return self._over_table(self.predict_proba, X)
+            return self._over_table(self.predict_proba, X, reading)
         data, outputs = self.dataset(X, labelled=False, empty=True), self.sizes[-1]
         out = np.empty((len(data), max(outputs, 2)), self.dtype)
         for rows, probabilities, _ in self._scores(data, probabilities=True):
@@ -167,11 +168,11 @@ class MLP:
                 np.subtract(1, probabilities[:, 0], out=out[rows, 0])
         return out
 
-    def _over_table(self, method: Any, tables: Any) -> np.ndarray:
+    def _over_table(self, method: Any, tables: Any, reading: dict[str, Any]) -> np.ndarray:
         from fastopt.data.table.apply import feature_chunks
 
         chunks = chain(
-            [np.empty((0, self.sizes[0]))], feature_chunks(self.encoding or {}, tables, {})
+            [np.empty((0, self.sizes[0]))], feature_chunks(self.encoding or {}, tables, reading)
         )
         return np.concatenate([method(features) for features in chunks])
 

@@ -11,6 +11,13 @@ from fastopt.optimizer import Optimizer
 from fastopt.train.history import History
 from fastopt.train.model import MLP
 
+_HASHED_BYTES = 1 << 25  # larger data is recognised by a sample of its rows
+_INITIAL = "digest of initial weights"
+
+
+def _digest(arrays: Any) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:12]
+
 
 @dataclass
 class Progress:
@@ -59,14 +66,16 @@ class Checkpoint:
         run = self._run
         saved, loader = run.optimizer.state_dict(), run.loader.state_dict()
         groups = [{"lr": group["lr"]} | group["settings"] for group in saved["groups"]]
-        sample = run.loader.dataset[:: len(run.loader.dataset) // 256 + 1]
+        data = run.loader.dataset
+        stride = 1 if len(data) * data.row_bytes <= _HASHED_BYTES else len(data) // 4096 + 1
         return {
             "model": repr(run.model),
             "optimizer": saved["rule"],
             "lr": saved["lr"],
             "optimizer settings": groups,
             "clip_norm": saved["clip"] and saved["clip"]["max_norm"],
-            "data": hashlib.sha256(b"".join(array.tobytes() for array in sample)).hexdigest()[:12],
+            "data": _digest(data[::stride]),
+            _INITIAL: _digest(run.model.params),
         } | {
             key: loader[key] for key in loader.keys() - {"version", "epoch", "batch", "window_rows"}
         }
@@ -91,14 +100,29 @@ class Checkpoint:
             raise FileExistsError(f"{self._path} holds a model, not a checkpoint; it is left as is")
         # An optimizer that has taken steps is the run's own, and a callback may have changed it.
         continuing = run.optimizer.steps >= saved["optimizer"]["steps"] > 0
-        if continuing and saved["finished"]:
-            return
-        for name, value in self._call.items():
-            if value != saved["call"].get(name) and not (continuing and name == "lr"):
+        names = list(self._call)
+        if continuing:
+            names = (
+                ["model", "optimizer", "data"]
+                if saved["finished"]
+                else [n for n in names if n != "lr"]
+            )
+        # Initial weights matter only where a finished run would pass for the result of this one.
+        stored = [
+            a
+            for pair in zip(saved["model"]["weights"], saved["model"]["biases"], strict=True)
+            for a in pair
+        ]
+        same_start = not saved["finished"] or self._call[_INITIAL] == _digest(stored)
+        for name in names:
+            value = self._call[name]
+            if value != saved["call"].get(name) and not (name == _INITIAL and same_start):
                 raise ValueError(
                     f"{self._path} is the checkpoint of another run: its {name} is "
                     f"{saved['call'].get(name)}, not {value}. Remove it or choose another path"
                 )
+        if continuing and saved["finished"]:
+            return
         self._call = saved["call"]
         run.roll_back(saved)
         run.history, run.progress = History(**saved["history"]), Progress(**saved["progress"])

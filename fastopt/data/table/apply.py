@@ -35,12 +35,13 @@ def feature_chunks(
 
 
 def labelled_chunks(
-    encoding: dict[str, Any], tables: Any, reading: Mapping[str, Any]
+    encoding: dict[str, Any], tables: Any, reading: Mapping[str, Any], counts: dict[str, int]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Features and labels of the rows that have a target."""
     target = encoding["target"]
     for features, batch in _batches(encoding, tables, reading, [target]):
         values = batch[target["name"]]
         keep = present(values)
+        counts["rows_without_target"] += int((~keep).sum())
         values = values[keep] if isinstance(values, np.ndarray) else values.drop_null()
         yield features[keep], known_labels(target, values)

@@ -55,13 +55,18 @@ def convert(
     if like is not None:
         if getattr(like, "encoding", None) is None:
             raise ValueError("like must be a converted dataset, or a model trained on one")
-        chunks = labelled_chunks(like.encoding, tables, reading)
-        return Dataset.write(folder, chunks, overwrite=overwrite, encoding=like.encoding)
+        counts: dict[str, Any] = {"rows_without_target": 0}  # complete once the chunks are written
+        labelled = labelled_chunks(like.encoding, tables, reading, counts)
+        return Dataset.write(
+            folder, labelled, overwrite=overwrite, metadata=counts, encoding=like.encoding
+        )
     if target is None:
         raise TypeError("convert needs the name of the target column")
 
     options = ReadOptions(**reading)
-    readers, target, report = _open(tables, target, as_list(drop), as_list(text), options)
+    readers, target, report = _open(
+        tables, str(target), as_list(drop), as_list(text), task, options
+    )
     nearest = next(
         parent for parent in (Path(folder), *Path(folder).resolve().parents) if parent.is_dir()
     )
@@ -84,7 +89,12 @@ def convert(
 
 
 def _open(
-    tables: Any, target: str, drop: list[str], text: list[str], options: ReadOptions
+    tables: Any,
+    target: str,
+    drop: list[str],
+    text: list[str],
+    task: str | None,
+    options: ReadOptions,
 ) -> tuple[list[Reader], str, dict[str, str]]:
     files = Files(tables, [target], options)
     first = files.sources[0]
@@ -102,8 +112,10 @@ def _open(
     names = [name for name in columns if name not in dropped]
     known = {match(name, columns) or name: Spelling(TEXT) for name in text}
     readers = files.readers(names, known)
-    if readers[0].spellings[target].kind == BOOLEAN:  # its labels keep their spelling
+    if readers[0].labels_are_text(target, task == CLASSIFICATION) and task != REGRESSION:
         readers = files.readers(names, known | {target: Spelling(TEXT)})
+        if first.types[target] == "BOOLEAN":  # so that predictions are booleans again
+            readers[0].spellings[target] = Spelling(TEXT, BOOLEAN)
     report = dict.fromkeys(dropped, "left out, as asked")
     if first.unnamed:
         report["(no name)"] = f"{first.unnamed} left out: a column needs a name"

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastopt.data.table.spelling import DATE, TEXT
 
 MISSING_CODE, UNKNOWN_CODE = 0, 1  # then one code for each known text
+_BOOLEANS = pa.array(["true", "false"])
 PERIODS = {"time of year": 365.2425 * 86400, "day of week": 7 * 86400, "time of day": 86400}
 
 
@@ -23,11 +25,18 @@ def unpack_texts(packed: dict[str, np.ndarray]) -> Iterator[str]:
     return (data[start:end].decode() for start, end in zip([0, *ends], ends, strict=False))
 
 
+def canonical(label: Any) -> Any:
+    """Programs write booleans as True, true or TRUE, and all mean the same."""
+    text = str(label).lower() if isinstance(label, str | bool) else None
+    return text if text in ("true", "false") else label
+
+
 class Vocabulary:
     """Numbers texts in the order in which they first appear."""
 
     def __init__(self, texts: Iterable[str] = ()) -> None:
         self.codes = {text: code for code, text in enumerate(texts, UNKNOWN_CODE + 1)}
+        self._spelled: dict[str, str] = {}
 
     def __len__(self) -> int:
         return len(self.codes) + 2
@@ -36,6 +45,12 @@ class Vocabulary:
         """Codes, after adding up to `room` new texts. Any others are UNKNOWN_CODE."""
         coded, limit = texts.dictionary_encode(), len(self.codes) + room
         distinct = coded.dictionary.to_pylist()
+        for at in pc.indices_nonzero(
+            pc.is_in(pc.utf8_lower(coded.dictionary), _BOOLEANS)
+        ).to_pylist():
+            word = canonical(distinct[at])
+            usual = [text for text in (word, word.title(), word.upper()) if text in self.codes]
+            distinct[at] = self._spelled.setdefault(word, usual[0] if usual else distinct[at])
         for text in distinct if room > 0 else ():
             if text not in self.codes and len(self.codes) < limit:
                 self.codes[text] = len(self.codes) + 2

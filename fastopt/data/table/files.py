@@ -3,7 +3,6 @@
 import glob
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from fastopt.data.table.options import ReadOptions
@@ -21,8 +20,8 @@ def expand(given: Any) -> list[Any]:
     if not isinstance(given, str | os.PathLike) or os.path.isfile(given):
         return [given]
     if os.path.isdir(given):
-        names = sorted(Path(given).iterdir())
-        found = [str(p) for p in names if p.name.lower().endswith(_ENDINGS) and p.name[0] != "."]
+        names = sorted(glob.glob(os.path.join(glob.escape(os.fspath(given)), "**"), recursive=True))
+        found = [name for name in names if name.lower().endswith(_ENDINGS) and os.path.isfile(name)]
     else:
         found = sorted(glob.glob(os.fspath(given)))
     if not found:

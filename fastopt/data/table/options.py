@@ -1,9 +1,12 @@
 """What a user may have to say about how a table is written."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "?")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|inf)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -21,9 +24,14 @@ class ReadOptions:
         object.__setattr__(self, "missing", as_list(self.missing))
 
     @property
+    def missing_numbers(self) -> list[float]:
+        """Codes such as -999, which are missing however they are spelled or stored."""
+        return [float(text) for text in self.missing if _NUMBER.fullmatch(text)]
+
+    @property
     def nulls(self) -> list[str]:
         return list(dict.fromkeys((*MISSING, *self.missing)))
 
 
-def as_list(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def as_list(names: Any) -> list[str]:
+    return [str(name) for name in ([names] if isinstance(names, str | int | float) else names)]

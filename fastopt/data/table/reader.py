@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from fastopt.data.table import spelling as sp
 from fastopt.data.table.options import ReadOptions
@@ -30,11 +31,15 @@ class Reader:
         known: Mapping[str, Spelling],
     ) -> None:
         self.source, self._options = source, options
+        self._declared = [name for name, spelling in known.items() if spelling.kind == TEXT]
         source.require(names)
         self._columns = {name: match(name, list(source.types)) or name for name in names}
         texts = [n for n in names if _TEXTUAL.fullmatch(self._type(n))]
         with explained(source.label):
             self._samples = self._sample([n for n in texts if known.get(n) != Spelling(TEXT)])
+            repeats = [self._columns[name] in values for name, values in self._samples.items()]
+            if len(repeats) > 1 and all(repeats):
+                raise ValueError(f"{source.label} repeats its header: give each part as a file")
             self._misfits = {name: sp.marks_that_fit(v) for name, v in self._samples.items()}
             self.spellings = {name: self._spell(name, known.get(name)) for name in names}
 
@@ -96,10 +101,10 @@ class Reader:
                 )
             return Spelling(kind or found)
         values = self._samples[name]
-        if kind == BOOLEAN or (kind in (None, NUMBER) and sp.is_boolean(values)):
+        if kind == BOOLEAN or (not kind and sp.is_boolean(values)):
             return Spelling(BOOLEAN)
         fewest = min(self._misfits[name].values(), key=len)
-        if kind == NUMBER or (not kind and not fewest):
+        if kind == NUMBER or not (kind or fewest or self._is_numeric_date(values)):
             return self._number(name, known)
         dates = sp.formats_that_fit(self.source.connection, values, self._options.date_format)
         unread = min((misfits for misfits, _ in dates.values()), key=len, default=values)
@@ -107,27 +112,48 @@ class Reader:
             return Spelling(DATE, self._date_format(name, dates, known))
         return self._number(name, known) if sp.is_mostly(values, fewest) else Spelling(TEXT)
 
+    def _is_numeric_date(self, values: list[str]) -> bool:
+        """Such as 20240131, which is a number unless the user's format says otherwise."""
+        given = self._options.date_format
+        dates = sp.formats_that_fit(self.source.connection, values, given) if given else {}
+        return given in dates and not dates[given][0]
+
     def _number(self, name: str, known: Spelling | None) -> Spelling:
-        """Values such as 1,234 fit both marks. Then other columns decide, or the user must."""
+        """Values such as 1,234 fit both marks. Other columns or training decide, or the user."""
         values, misfits = self._samples[name], self._misfits[name]
         marks = [m for m in ".," if len(misfits[m]) == min(map(len, misfits.values()))]
         shown = {
             m for fits in self._misfits.values() for m in ".," if not fits[m] and any(fits.values())
         }
         doubtful = next((value for value in values if re.search(r"\d[.,]\d", value)), None)
-        if self._options.decimal and (len(marks) > 1 or self._options.decimal in marks):
+        if self._options.decimal:
             mark = self._options.decimal
         elif len(marks) == 1 or len(shown) == 1:
             mark = marks[0] if len(marks) == 1 else shown.pop()
+        elif known and known.form:
+            mark = known.form
         elif doubtful is None or ("," not in doubtful and self.source.delimiter != ";"):
-            mark = "."
+            mark = "." if doubtful else ""  # nothing is learnt from whole numbers
         else:
             raise ValueError(
                 f"{doubtful!r} in column {name!r} of {self.source.label} can be read in two ways: "
                 "say which is the decimal mark, with --decimal . or --decimal ,"
             )
         native = self.source.delimiter not in ("", mark) and name not in self._padded
-        return Spelling(NUMBER, mark, native and sp.is_plain(values, mark))
+        return Spelling(NUMBER, mark, native and sp.is_plain(values, mark or "."))
+
+    def labels_are_text(self, name: str, classifying: bool) -> bool:
+        """Whether a target's values must keep their spelling, as 01 and 1.10 must."""
+        values, kind = self._samples.get(name, []), self.spellings[name].kind
+        if kind == TEXT and values:
+            misfits = min(self._misfits[name].values(), key=len)
+            if len(values) - len(misfits) > len(misfits):
+                raise ValueError(
+                    f"the target {name!r} of {self.source.label} holds numbers, and also "
+                    f"{misfits[0]!r}: give that with --missing, or name the target with --text"
+                )
+        odd = r"0\d.*" + r"|.*[.,]\d*[1-9].*|\d{16,}" * classifying
+        return kind == BOOLEAN or (kind == NUMBER and any(re.fullmatch(odd, v) for v in values))
 
     def _date_format(self, name: str, dates: dict[str, Any], known: Spelling | None) -> str:
         fewest = min((len(misfits) for misfits, _ in dates.values()), default=0)
@@ -156,7 +182,7 @@ class Reader:
 
     def batches(self) -> Iterator[dict[str, Any]]:
         """In file order: float64 arrays with NaN for missing values, and Arrow arrays of text."""
-        plain = {name: s.form for name, s in self.spellings.items() if s.plain}
+        plain = {name: s.form or "." for name, s in self.spellings.items() if s.plain}
         mark = max(".,", key=list(plain.values()).count)
         doubles = {name for name, form in plain.items() if form == mark}
         relation = self.source.relation([self._columns[name] for name in doubles], mark)
@@ -171,8 +197,11 @@ class Reader:
 
     def _checked(self, name: str, column: Any, done: int) -> Any:
         if self.spellings[name].kind == TEXT:
+            self._check_quotes(name, column, done)
             return column
         values = column.to_numpy(zero_copy_only=False)
+        if self.spellings[name].kind == NUMBER and (codes := self._options.missing_numbers):
+            values = np.where(np.isin(values, codes), np.nan, values)
         huge = np.abs(values) > 1e38  # beyond float32
         if huge.any():
             raise ValueError(
@@ -180,3 +209,16 @@ class Reader:
                 f"{done + huge.argmax() + 1}: replace it, or give it with --missing"
             )
         return values
+
+    def _check_quotes(self, name: str, column: Any, done: int) -> None:
+        """Two stray quotes make valid CSV, in which one field swallows the rows between them."""
+        if not self.source.delimiter or name in self._declared:
+            return
+        gaps = len(self.source.types) + self.source.unnamed - 1
+        for at in pc.indices_nonzero(pc.greater(pc.count_substring(column, "\n"), 2)).to_pylist():
+            inner = column[at].as_py().split("\n")[1:-1]
+            if gaps and all(line.count(self.source.delimiter) == gaps for line in inner):
+                raise ValueError(
+                    f"column {name!r} of {self.source.label} holds {len(inner)} whole rows in data "
+                    f"row {done + at + 1}: close its quote, or if that is meant, give --text"
+                )

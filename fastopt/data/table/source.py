@@ -123,7 +123,8 @@ class Source:
                     raise
                 continue
             found = sum(match(name, names) is not None for name in expected)
-            rank = found, found > 0 and sum(map(bool, names)) > 1, sum(map(bool, names))
+            named = sum(map(bool, names))
+            rank = found, found > 0 and named > 1, 0 if found else named
             # A query passes over blank and ragged lines, so the same names may come up again.
             if best is None or rank > best[0] or names == best[3]:
                 best = rank, skip, delimiter, names
@@ -140,6 +141,8 @@ class Source:
                 close = get_close_matches(name, self.types, 1)
                 guess = f" Did you mean {close[0]!r}?" if close else ""
                 columns = ", ".join(self.types) or "none"
+                if len(self.types) == 1 and re.search(r"[,;\t]", columns):
+                    guess = " Its lines do not split into equal fields: is a quote left open?"
                 raise ValueError(
                     f"{self.label} has no column {name!r}.{guess} Its columns: {columns}"
                 )

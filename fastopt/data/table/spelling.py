@@ -11,6 +11,7 @@ NUMBER, BOOLEAN, DATE, TEXT = "number", "boolean", "date", "text"
 _TRUE, _FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
 _FEW = 32  # a column of so few distinct values, numbers and words mixed, is a set of categories
 _SYMBOLS = r"[$€£¥%]"
+_BRACKETS = r"^\((.*)\)$"  # an accountant's minus sign
 _SPACES = " \t\u00a0\u202f"
 _PLAIN = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|(?i:[-+]?inf(inity)?)", re.ASCII)
 
@@ -38,6 +39,7 @@ class Spelling(NamedTuple):
 
 
 def _bare(value: str) -> str:
+    value = re.sub(_BRACKETS, r"-\1", value)
     return re.sub(_SYMBOLS, "", value).replace("−", "-").strip(_SPACES)
 
 
@@ -72,10 +74,10 @@ def _parse_date(value: str, form: str) -> str:
 
 def formats_that_fit(connection: Any, values: Sequence[str], given: str | None) -> dict[str, Any]:
     """For each date format, the values that it cannot read, and those that it can as seconds."""
-    if not any(re.search(r"\d\D+\d|\d{8}", value) for value in values[:20]):
+    if not any(re.search(r"\d\D+\d|\d{6}", value) for value in values[:20]):
         return {}
     short = [form.replace("%Y", "%y") for form in _DAYS[:6]]
-    forms = [given, ISO] if given else [ISO, *_DAYS, *short]
+    forms = list(dict.fromkeys([given or ISO, ISO, *_DAYS, *short]))
     columns = ", ".join(f"epoch({_parse_date('v', form)})" for form in forms)
     rows = connection.execute(f"SELECT {columns} FROM unnest(?) t(v)", [list(values)]).fetchall()
     return {
@@ -97,9 +99,10 @@ def reading(value: str, spelling: Spelling) -> str:
         true, false = (listed((*words, n)) for words, n in ((_TRUE, "1"), (_FALSE, "0")))
         word = f"lower({value})"
         return f"CASE WHEN {word} IN {true} THEN 1 WHEN {word} IN {false} THEN 0 END::DOUBLE"
-    bare = f"regexp_replace(replace({value}, '−', '-'), {literal(_SYMBOLS)}, '', 'g')"
+    mark, signed = spelling.form or ".", f"regexp_replace({value}, {literal(_BRACKETS)}, '-\\1')"
+    bare = f"regexp_replace(replace({signed}, '−', '-'), {literal(_SYMBOLS)}, '', 'g')"
     bare = f"trim({bare}, {literal(_SPACES)})"
-    groups = literal(f"[{',' if spelling.form == '.' else '.'}'’{_SPACES}]")
+    groups = literal(f"[{',' if mark == '.' else '.'}'’{_SPACES}]")
     number = f"try_cast(replace(regexp_replace({bare}, {groups}, '', 'g'), ',', '.') AS DOUBLE)"
-    fits = f"regexp_full_match({bare}, {literal(_pattern(spelling.form))})"
+    fits = f"regexp_full_match({bare}, {literal(_pattern(mark))})"
     return f"CASE WHEN {fits} THEN {number} / if(contains({value}, '%'), 100, 1) END"

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.data.table.features import Vocabulary
-from fastopt.data.table.spelling import DATE, NUMBER, TEXT, Spelling
+from fastopt.data.table.features import Vocabulary, canonical
+from fastopt.data.table.spelling import BOOLEAN, DATE, NUMBER, TEXT, Spelling
 from fastopt.data.table.statistics import Numbers
 from fastopt.data.targets import looks_like_classes
 
@@ -64,9 +64,15 @@ class Target:
             shares = np.array([self._counts[key] for key in keys.tolist()]) / self._numbers.count
             self._frequent = np.argsort(-shares, kind="stable")[: 1 if len(keys) == 2 else _SIGNALS]
             self._shares = shares[self._frequent]
-            if not text and all(c.is_integer() and abs(c) < 2**53 for c in classes):
+            if not text and max(map(abs, classes)) >= 2**53:
+                raise ValueError(
+                    f"the labels of {self.name!r} are too long for numbers: give --text"
+                )
+            if self.spelling.form == BOOLEAN:
+                classes = [canonical(label) == "true" for label in classes]
+            elif not text and all(label.is_integer() for label in classes):
                 classes = list(map(int, classes))
-        kind = {"kind": TEXT if text else NUMBER, "form": self.spelling.form}
+        kind = {"kind": TEXT if text else NUMBER, "form": "" if text else self.spelling.form}
         return {"name": self.name, **kind, "task": self.task, "classes": classes}
 
     def labels(self, spooled: np.ndarray) -> np.ndarray:
@@ -86,9 +92,12 @@ def known_labels(target: dict[str, Any], values: Any) -> np.ndarray:
     """Labels for new rows, by a stored encoding."""
     if target["task"] == REGRESSION:
         return values
-    index, values = {label: at for at, label in enumerate(target["classes"])}, values.tolist()
+    index, values = (
+        {canonical(label): at for at, label in enumerate(target["classes"])},
+        values.tolist(),
+    )
     try:
-        return np.array([index[value] for value in values], np.int32)
+        return np.array([index[canonical(value)] for value in values], np.int32)
     except KeyError as error:
         raise ValueError(
             f"the target is {error} in a row, a class that training never saw"
