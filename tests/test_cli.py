@@ -15,8 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fastopt as fo
-from fastopt.cli import arguments, main
-from fastopt.train import defaults
+from fastopt.cli import arguments, defaults, main
 from tests.flights import read_flights
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -7,7 +7,7 @@ from typing import Any
 
 import fastopt as fo
 from fastopt.cli import inputs
-from fastopt.train.defaults import Settings
+from fastopt.cli.defaults import Settings
 from fastopt.train.problem import Problem
 
 

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 import fastopt as fo
+from fastopt.cli.defaults import SMALL_ROWS, Settings, cross_validated_decay
 from fastopt.cli.inputs import check_output
 from fastopt.cli.job import Job
 from fastopt.cli.output import print_json, print_table
-from fastopt.train.defaults import SMALL_ROWS, Settings, cross_validated_decay
 
 
 def run(args: Namespace) -> None:

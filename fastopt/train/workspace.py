@@ -11,10 +11,10 @@ from fastopt.train.network import network_kernel
 from fastopt.train.plan import ACTIVATIONS, LAYER_LIKE, LOSSES, PLAN_LIKE, Layer, Plan
 
 _STRIP_VALUES = 8192
-_IN_SHARD = {"x", "z", "gradient", "transposed", "targets", "constants"} | {
-    "row_scratch",
-    "panel_scratch",
-    "spare_tile",
+# The fields of a Plan or Layer that are offsets into a shard until the plan is written.
+_IN_SHARD = {
+    *("x", "z", "gradient", "transposed"),
+    *("targets", "constants", "row_scratch", "panel_scratch", "spare_tile"),
 }
 
 
