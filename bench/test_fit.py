@@ -27,14 +27,16 @@ def run(benchmark, data, sizes, batch_size, targets, **notes):
     }
     short, sample = copy.deepcopy(model), fo.Dataset(X[-50_000:], y[-50_000:])
     optimizer, loader = fo.Adam(model.params), fo.Loader(data, batch_size)
-    fo.fit(model, optimizer, loader)
-    fo.fit(short, fo.Adam(short.params), fo.Loader(fo.Dataset(X[:rows], y[:rows]), batch_size))
+    # First everyone takes the rows in file order, and must end at the same loss.
+    fo.fit(model, optimizer, fo.Loader(data, batch_size, False))
+    fo.fit(
+        short, fo.Adam(short.params), fo.Loader(fo.Dataset(X[:rows], y[:rows]), batch_size, False)
+    )
     for peer, ours in ((peers[JAX], model), (peers[TORCH], short)):
-        peer()
+        peer(shuffle=False)
         twin = copy.deepcopy(model)
         twin.params = peer.weights()
-        # The orders of rows differ, which tells in a short epoch or with tiny batches.
-        noise = 0.02 if batch_size >= 64 and len(data) >= 10**6 else 0.25
+        noise = 0.02 if batch_size > 1 else 0.2  # single rows amplify differences in rounding
         assert ours.evaluate(sample)["loss"] == pytest.approx(twin.evaluate(sample)["loss"], noise)
 
     weights = [a * b for a, b in itertools.pairwise(sizes)]

@@ -38,8 +38,8 @@ class JaxScan:
 
         self.epoch = jax.jit(epoch, donate_argnums=(0, 1))
 
-    def __call__(self):
-        order = self.rng.permutation(len(self.data[0])).astype(np.int32)
+    def __call__(self, shuffle=True):
+        order = (self.rng.permutation if shuffle else np.arange)(len(self.data[0])).astype(np.int32)
         batches = order[: len(order) // self.batch_size * self.batch_size].reshape(
             -1, self.batch_size
         )
@@ -60,8 +60,10 @@ class TorchEager:
         )
         self.X, self.y, self.batch_size = torch.from_numpy(X), torch.from_numpy(y), batch_size
 
-    def __call__(self):
-        for rows in torch.randperm(len(self.X)).split(self.batch_size):
+    def __call__(self, shuffle=True):
+        for rows in (torch.randperm if shuffle else torch.arange)(len(self.X)).split(
+            self.batch_size
+        ):
             scores, yb = (
                 torch.addmm(self.params[1], self.X.index_select(0, rows), self.params[0]),
                 self.y[rows],
