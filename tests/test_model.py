@@ -245,3 +245,12 @@ def test_bad_arguments():
         fo.MLP([3, 1]).predict(np.zeros((5, 4)))
     with pytest.raises(TypeError, match="on a GPU"):
         fo.MLP([3, 1]).predict(type("OnGpu", (), {"__cuda_array_interface__": {}})())
+
+
+def test_auc_of_many_rows_comes_from_a_fair_sample(monkeypatch):
+    model, X, _ = problem([3, 1], rows=300_000)
+    y = np.arange(len(X)) >= 100_000
+    X[y] += 0.5 * model.params[0][:, 0]
+    exact = model.evaluate(fo.Dataset(X, y))["auc"]
+    monkeypatch.setattr("fastopt.train.metrics.AUC_ROWS", 50_000)
+    assert 0 < abs(model.evaluate(fo.Dataset(X, y))["auc"] - exact) < 0.01

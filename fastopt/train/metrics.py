@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-AUC_ROWS = 1 << 21  # beyond this, a random sample: its standard error is about 0.0003
+AUC_ROWS = 1 << 19  # beyond this, a random sample: with balanced classes, good to about 0.001
 
 
 def area_under_curve(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None) -> float:
