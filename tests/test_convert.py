@@ -262,3 +262,15 @@ def test_no_row_is_lost_or_invented(convert):
     for message, lines in broken.items():
         with pytest.raises(ValueError, match=message):
             convert("x,note,label\n" + "".join(lines))
+
+
+def test_stray_quotes_are_caught_in_later_files_and_new_rows(convert, tmp_path):
+    rows = "".join(f"{n},t{n % 3},{n % 2}\n" for n in range(30))
+    clean, broken = tmp_path / "clean.csv", tmp_path / "broken.csv"
+    clean.write_text("x,note,label\n" + rows)
+    broken.write_text(f'x,note,label\n1,"open,0\n{rows}2,tv 5",1\n{rows}')
+    for tables, options in (([clean, broken], {}), (broken, {"like": convert(clean)})):
+        with pytest.raises(ValueError, match="holds 30 whole rows"):
+            convert(tables, **options)
+    assert len(convert(broken, like=convert(clean, text="note"))) == 31
+    assert len(convert(broken, like=convert(clean), text="note")) == 31

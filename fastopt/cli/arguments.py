@@ -125,6 +125,13 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("model", type=Path)
     parser.add_argument("tables", nargs="+", help="tables, or a .npy file of features")
     parser.add_argument("--out", type=Path, help="a .csv or .parquet file; default: print CSV")
+    parser.add_argument(
+        "--text",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="a column whose line breaks are meant",
+    )
     _reading(parser)
 
     parser = commands.add_parser("compare", help="race rules, batch sizes or rates on your data")

@@ -54,7 +54,7 @@ def _features(model: fo.MLP, args: Namespace) -> Iterator[np.ndarray]:
         raise ValueError(
             f"{args.model} was not trained on a table: give it a .npy file of features"
         )
-    return feature_chunks(model.encoding, args.tables, reading_options(args))
+    return feature_chunks(model.encoding, args.tables, reading_options(args) | {"text": args.text})
 
 
 def _inert(label: Any) -> Any:

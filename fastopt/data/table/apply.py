@@ -18,7 +18,10 @@ def _batches(
     stored, columns = encoding["reading"], encoding["columns"]
     missing = stored["missing"] + as_list(reading.get("missing", ()))
     date_format = reading.get("date_format") or stored["date_format"]
-    options = ReadOptions(**{**reading, "missing": missing, "date_format": date_format})
+    text = stored.get("text", []) + as_list(reading.get("text", ()))
+    options = ReadOptions(
+        **{**reading, "text": text, "missing": missing, "date_format": date_format}
+    )
     known = {column["name"]: Spelling(column["kind"], column["form"]) for column in columns + extra}
     texts = {c["name"]: Vocabulary(unpack_texts(c["texts"])) for c in columns if c["kind"] == TEXT}
     for whole in batches_of(Files(tables, list(known), options).readers(list(known), known)):

@@ -56,17 +56,15 @@ def convert(
         if getattr(like, "encoding", None) is None:
             raise ValueError("like must be a converted dataset, or a model trained on one")
         counts: dict[str, Any] = {"rows_without_target": 0}  # complete once the chunks are written
-        labelled = labelled_chunks(like.encoding, tables, reading, counts)
+        labelled = labelled_chunks(like.encoding, tables, reading | {"text": text}, counts)
         return Dataset.write(
             folder, labelled, overwrite=overwrite, metadata=counts, encoding=like.encoding
         )
     if target is None:
         raise TypeError("convert needs the name of the target column")
 
-    options = ReadOptions(**reading)
-    readers, target, report = _open(
-        tables, str(target), as_list(drop), as_list(text), task, options
-    )
+    options = ReadOptions(text=text, **reading)
+    readers, target, report = _open(tables, str(target), as_list(drop), task, options)
     nearest = next(
         parent for parent in (Path(folder), *Path(folder).resolve().parents) if parent.is_dir()
     )
@@ -92,13 +90,12 @@ def _open(
     tables: Any,
     target: str,
     drop: list[str],
-    text: list[str],
     task: str | None,
     options: ReadOptions,
 ) -> tuple[list[Reader], str, dict[str, str]]:
     files = Files(tables, [target], options)
     first = files.sources[0]
-    first.require(drop + text)
+    first.require([*drop, *options.text])
     columns = list(first.types)
     target, dropped = (
         match(target, columns) or target,
@@ -110,7 +107,7 @@ def _open(
         if extra := [name for name in source.types if not match(name, columns)]:
             raise ValueError(f"{source.label} has columns that {first.label} lacks: {extra}")
     names = [name for name in columns if name not in dropped]
-    known = {match(name, columns) or name: Spelling(TEXT) for name in text}
+    known = {match(name, columns) or name: Spelling(TEXT) for name in options.text}
     readers = files.readers(names, known)
     if readers[0].labels_are_text(target, task == CLASSIFICATION) and task != REGRESSION:
         readers = files.readers(names, known | {target: Spelling(TEXT)})
@@ -194,7 +191,11 @@ class _Conversion:
         self._used = [column for column in self._encodings.values() if width_of(column)]
         if not self._used:
             raise ValueError("no column but the target can serve as a feature")
-        reading = {"missing": options.missing, "date_format": options.date_format}
+        reading = {
+            "missing": options.missing,
+            "date_format": options.date_format,
+            "text": options.text,
+        }
         encoding = {"columns": self._used, "target": target, "reading": reading}
         summary = json.dumps(
             encoding, default=lambda array: hashlib.sha256(array.tobytes()).hexdigest()

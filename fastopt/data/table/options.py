@@ -14,6 +14,7 @@ class ReadOptions:
     """Each is needed only when a message asks for it."""
 
     missing: Sequence[str] = ()  # more spellings of a missing value
+    text: Sequence[str] = ()  # columns that the user vouches for as text, line breaks and all
     decimal: str | None = None
     date_format: str | None = None  # as for strptime
     encoding: str = "utf-8"
@@ -22,6 +23,7 @@ class ReadOptions:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f'decimal must be "." or ",", got {self.decimal!r}')
         object.__setattr__(self, "missing", as_list(self.missing))
+        object.__setattr__(self, "text", as_list(self.text))
 
     @property
     def missing_numbers(self) -> list[float]:

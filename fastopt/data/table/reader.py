@@ -31,7 +31,6 @@ class Reader:
         known: Mapping[str, Spelling],
     ) -> None:
         self.source, self._options = source, options
-        self._declared = [name for name, spelling in known.items() if spelling.kind == TEXT]
         source.require(names)
         self._columns = {name: match(name, list(source.types)) or name for name in names}
         texts = [n for n in names if _TEXTUAL.fullmatch(self._type(n))]
@@ -212,7 +211,7 @@ class Reader:
 
     def _check_quotes(self, name: str, column: Any, done: int) -> None:
         """Two stray quotes make valid CSV, in which one field swallows the rows between them."""
-        if not self.source.delimiter or name in self._declared:
+        if not self.source.delimiter or any(match(each, [name]) for each in self._options.text):
             return
         gaps = len(self.source.types) + self.source.unnamed - 1
         for at in pc.indices_nonzero(pc.greater(pc.count_substring(column, "\n"), 2)).to_pylist():
