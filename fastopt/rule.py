@@ -26,6 +26,11 @@ AVERAGE = "ema"  # the slot of the weight average
 _FINITE = Range(-1.7e308)
 
 
+def dtype_name(dtype: Any) -> str:
+    """Of a string, or of a dtype of NumPy, JAX or torch."""
+    return getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+
+
 @dataclass(frozen=True)
 class Slot:
     """One array of state for each parameter, starting at zero.
@@ -117,7 +122,7 @@ class Rule:
         if name == "ema":
             return None if value is None else BELOW_ONE.check(name, value)
         if name == "state_dtype":
-            text = getattr(value, "__name__", str(value)).removeprefix("torch.")
+            text = dtype_name(value)
             if value is not None and text not in STATE_DTYPES:
                 raise ValueError(f"state_dtype must be one of {STATE_DTYPES}, got {value!r}")
             return text if text in STATE_DTYPES[1:] else None

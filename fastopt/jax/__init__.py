@@ -11,6 +11,7 @@ from typing import Any
 
 from fastopt import rules
 from fastopt.jax.optimizer import Optimizer, State
+from fastopt.rule import dtype_name
 
 __all__ = ["Optimizer", "State", "adam", "adamw", "rmsprop", "sgd"]
 
@@ -30,7 +31,7 @@ def sgd(
 
 
 def _full_or_bfloat16(dtype: Any) -> Any:
-    if dtype is not None and getattr(dtype, "__name__", str(dtype)) not in ("float32", "bfloat16"):
+    if dtype is not None and dtype_name(dtype) not in ("float32", "bfloat16"):
         raise ValueError(f"accumulator_dtype must be float32 or bfloat16, got {dtype}")
     return dtype
 
@@ -83,7 +84,7 @@ def adamw(
     *,
     nesterov: bool = False,
 ) -> Optimizer:
-    if mu_dtype is not None and getattr(mu_dtype, "__name__", str(mu_dtype)) != "float32":
+    if mu_dtype is not None and dtype_name(mu_dtype) != "float32":
         raise ValueError(f"mu_dtype={mu_dtype} is not supported: both moments are at least float32")
     settings = {"betas": (b1, b2), "eps": eps, "eps_root": eps_root, "nesterov": nesterov}
     return Optimizer(rules.adamw, learning_rate, settings | {"weight_decay": weight_decay}, mask)

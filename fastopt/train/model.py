@@ -46,6 +46,12 @@ def _is_table(given: Any) -> bool:
     return hasattr(given, "columns")
 
 
+def params_in(state: dict[str, Any]) -> list[np.ndarray]:
+    """A stored model's arrays, ordered like `MLP.params`."""
+    layers = zip(state["weights"], state["biases"], strict=True)
+    return [array for layer in layers for array in layer]
+
+
 def _choice(name: str, value: Any, choices: Sequence[str]) -> str:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
@@ -285,6 +291,5 @@ class MLP:
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take weights and scaling from the state of a model of the same shape."""
-        layers = zip(state["weights"], state["biases"], strict=True)
-        self.params = [array for layer in layers for array in layer]
+        self.params = params_in(state)
         self.scaling = state["scaling"] and Scaling(**state["scaling"])

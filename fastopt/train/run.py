@@ -9,7 +9,7 @@ from fastopt import storage
 from fastopt.data.loader import Loader
 from fastopt.optimizer import Optimizer
 from fastopt.train.history import History
-from fastopt.train.model import MLP
+from fastopt.train.model import MLP, params_in
 
 _HASHED_BYTES = 1 << 25  # larger data is recognised by a sample of its rows
 _INITIAL = "digest of initial weights"
@@ -100,27 +100,7 @@ class Checkpoint:
             raise FileExistsError(f"{self._path} holds a model, not a checkpoint; it is left as is")
         # An optimizer that has taken steps is the run's own, and a callback may have changed it.
         continuing = run.optimizer.steps >= saved["optimizer"]["steps"] > 0
-        names = list(self._call)
-        if continuing:
-            names = (
-                ["model", "optimizer", "data"]
-                if saved["finished"]
-                else [n for n in names if n != "lr"]
-            )
-        # Initial weights matter only where a finished run would pass for the result of this one.
-        stored = [
-            a
-            for pair in zip(saved["model"]["weights"], saved["model"]["biases"], strict=True)
-            for a in pair
-        ]
-        same_start = not saved["finished"] or self._call[_INITIAL] == _digest(stored)
-        for name in names:
-            value = self._call[name]
-            if value != saved["call"].get(name) and not (name == _INITIAL and same_start):
-                raise ValueError(
-                    f"{self._path} is the checkpoint of another run: its {name} is "
-                    f"{saved['call'].get(name)}, not {value}. Remove it or choose another path"
-                )
+        self._check_same_run(saved, continuing)
         if continuing and saved["finished"]:
             return
         self._call = saved["call"]
@@ -129,3 +109,17 @@ class Checkpoint:
         if run.progress.last:
             run.model.restore(run.progress.last)
             run.progress.last = None
+
+    def _check_same_run(self, saved: dict[str, Any], continuing: bool) -> None:
+        ignored = {"lr"} if continuing else set()
+        if continuing and saved["finished"]:  # a new call may choose new options
+            ignored = self._call.keys() - {"model", "optimizer", "data"}
+        # Initial weights matter only where a finished run would pass for the result of this one.
+        if not saved["finished"] or self._call[_INITIAL] == _digest(params_in(saved["model"])):
+            ignored.add(_INITIAL)
+        for name, value in self._call.items():
+            if name not in ignored and value != saved["call"].get(name):
+                raise ValueError(
+                    f"{self._path} is the checkpoint of another run: its {name} is "
+                    f"{saved['call'].get(name)}, not {value}. Remove it or choose another path"
+                )

@@ -16,9 +16,14 @@ _SPACES = " \t\u00a0\u202f"
 _PLAIN = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|(?i:[-+]?inf(inity)?)", re.ASCII)
 
 
+def _grouping(mark: str) -> str:
+    """What may separate thousands beside this decimal mark."""
+    return f"[{',' if mark == '.' else '.'}'’{_SPACES}]"
+
+
 def _pattern(mark: str) -> str:
     """A number with this decimal mark, perhaps with its thousands grouped."""
-    group, point = f"[{',' if mark == '.' else '.'}'’{_SPACES}]", re.escape(mark)
+    group, point = _grouping(mark), re.escape(mark)
     whole = rf"(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d+)"
     return rf"[-+]?(?:(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?))"
 
@@ -102,7 +107,7 @@ def reading(value: str, spelling: Spelling) -> str:
     mark, signed = spelling.form or ".", f"regexp_replace({value}, {literal(_BRACKETS)}, '-\\1')"
     bare = f"regexp_replace(replace({signed}, '−', '-'), {literal(_SYMBOLS)}, '', 'g')"
     bare = f"trim({bare}, {literal(_SPACES)})"
-    groups = literal(f"[{',' if mark == '.' else '.'}'’{_SPACES}]")
+    groups = literal(_grouping(mark))
     number = f"try_cast(replace(regexp_replace({bare}, {groups}, '', 'g'), ',', '.') AS DOUBLE)"
     fits = f"regexp_full_match({bare}, {literal(_pattern(mark))})"
     return f"CASE WHEN {fits} THEN {number} / if(contains({value}, '%'), 100, 1) END"
