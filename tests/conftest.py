@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import fastopt as fo
+from fastopt.cli import main
 from tests.devices import DEVICES
 
 settings.register_profile(
@@ -51,6 +53,33 @@ def device(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def convert(tmp_path):
+    """`fo.convert` into a new folder. Text or bytes are first written to the file `name`."""
+    numbers = itertools.count()
+
+    def run(table, target="label", name="table [1].csv", **options):
+        if isinstance(table, str | bytes):
+            (tmp_path / name).write_bytes(table.encode() if isinstance(table, str) else table)
+            table = tmp_path / name
+        return fo.convert(table, tmp_path / f"data{next(numbers)}", target, **options)
+
+    return run
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """Runs a command in a new folder. Returns what it printed, or its errors if it should fail."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        result, (out, run.errors) = main(command.split()), capfd.readouterr()
+        assert result == status, run.errors
+        return run.errors if status else out
+
+    return run
 
 
 @pytest.fixture(autouse=True)

@@ -15,22 +15,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fastopt as fo
-from fastopt.cli import arguments, defaults, main
+from fastopt.cli import arguments, defaults
 from tests.flights import read_flights
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, status=0):
-        result, (out, err) = main(command.split()), capfd.readouterr()
-        assert result == status, err
-        return err if status else out
-
-    return run
 
 
 @pytest.fixture
@@ -137,10 +125,16 @@ def test_users_errors_are_one_line_and_leave_nothing_behind(cli, houses, command
     assert os.listdir() == ["houses.csv"]
 
 
+def test_options_are_not_abbreviated(cli, houses, capfd):
+    with pytest.raises(SystemExit):
+        cli("train houses.csv --target price --weight 2")
+    assert "unrecognized arguments: --weight 2" in capfd.readouterr().err
+
+
 def test_help_loads_nothing_heavy(python):
     program = """
         import sys, fastopt.cli
-        print({"numba", "duckdb", "matplotlib"} & set(sys.modules))
+        print({"numba", "pyarrow", "matplotlib"} & set(sys.modules))
     """
     assert python(program) == "set()"
 

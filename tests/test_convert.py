@@ -1,7 +1,6 @@
 """Tables as people save them give the same dataset as a clean one, or a message."""
 
 import gzip
-import itertools
 import re
 
 import numpy as np
@@ -25,19 +24,6 @@ FRAME = pd.DataFrame(
     }
 )
 CLEAN = FRAME.to_csv(index=False)
-
-
-@pytest.fixture
-def convert(tmp_path):
-    numbers = itertools.count()
-
-    def run(table, target="label", name="table [1].csv", **options):
-        if isinstance(table, str | bytes):
-            (tmp_path / name).write_bytes(table.encode() if isinstance(table, str) else table)
-            table = tmp_path / name
-        return fo.convert(table, tmp_path / f"data{next(numbers)}", target, **options)
-
-    return run
 
 
 def assert_same(a, b):
@@ -79,6 +65,15 @@ SAVED = {
     "day first": FRAME.to_csv(index=False, date_format="%d/%m/%Y"),
     "month first": FRAME.to_csv(index=False, date_format="%m/%d/%y"),
     "money": FRAME.assign(income=FRAME.income.map("${:,.2f}".format)).to_csv(index=False),
+    "a line of spaces": CLEAN.replace("\n", "\n   \n", 5),
+    "mixed line ends": CLEAN.replace("\n", "\r", 9).replace("\n", "\r\n", 9),
+    "no last line end": CLEAN.rstrip(),
+    "quoted gaps": FRAME.to_csv(index=False, quoting=2),
+    "quoted NA among numbers": FRAME.to_csv(index=False, quoting=1, na_rep="NA"),
+    "index saved twice": FRAME.reset_index(names="Unnamed: 0").to_csv(),
+    "slashes": FRAME.to_csv(index=False, date_format="%Y/%-m/%-d"),
+    "zones": FRAME.to_csv(index=False, date_format="%Y-%m-%dT02:00:00+02:00"),
+    "a named zone": FRAME.to_csv(index=False, date_format="%Y-%m-%d 09:00 Asia/Tokyo"),
     "yes and no": CLEAN.replace("True", "Yes").replace("False", "no"),
 }
 
@@ -118,7 +113,9 @@ def test_a_column_that_changes_a_million_rows_in(convert):
     column = data.encoding["columns"][0]
     assert len(data) == 1_000_001
     assert data[-1][0][0] * column["spread"] + column["center"] == pytest.approx(2.5, abs=1e-4)
-    with pytest.raises(ValueError, match=r'Line: 1000002.*"x".*"unknown".*--missing.*--text'):
+    with pytest.raises(
+        ValueError, match=r"'unknown' in column 'x', data row 1000001.*--missing.*--text"
+    ):
         convert(long_table("unknown,1,1"))
     assert (
         "1 missing" in convert(long_table("unknown,1,1"), missing="unknown").metadata["report"]["x"]
@@ -136,10 +133,17 @@ def test_a_column_that_changes_a_million_rows_in(convert):
     [
         (CLEAN, {"target": "lable"}, "Did you mean 'label'. Its columns: age, income, city"),
         (CLEAN, {"drop": ["agee"]}, "no column 'agee'"),
-        (CLEAN + "1,2,3\n", {}, "Line: 62.*Expected Number of Columns: 7 Found: 3"),
-        (CLEAN + "1,2,x,2020-01-01,True,1,a,extra\n", {}, "Line: 62"),
-        (CLEAN + "1,lots,x,2020-01-01,True,1,a\n", {}, "\"lots\" in column 'income'"),
-        (CLEAN + "1,1,x,2020-02-31,True,1,a\n", {}, "\"2020-02-31\" in column 'joined'"),
+        (CLEAN + "1,2,3\n", {}, "line 62 .* 3 fields, not 7"),
+        (CLEAN + "1,2,x,2020-01-01,True,1,a,extra\n", {}, "line 62 .* 8 fields"),
+        (CLEAN + "1,lots,x,2020-01-01,True,1,a\n", {}, "'lots' in column 'income'"),
+        (CLEAN + "1,1,x,2020-02-31,True,1,a\n", {}, "'2020-02-31' in column 'joined'"),
+        (SAVED["day first"] + "1,1,x,31/02/2020,True,1,a\n", {}, "'31/02/2020' in column 'joined'"),
+        (CLEAN + '1,1,x,2020-01-01,True,1,"a\n', {}, "line 62 .* quote that is never closed"),
+        (CLEAN.encode() + b"1,1,\xe9,2020-01-01,True,1,a\n", {}, "not utf-8 text .see line 62"),
+        (CLEAN + "1,interrupted,x\n", {}, "line 62 .* 3 fields"),
+        ("gr\xf6\xdfe,label\n1,0\n".encode("latin-1"), {}, "not utf-8 text.*--encoding"),
+        (CLEAN, {"encoding": "klingon"}, "no text encoding"),
+        ("", {}, "is empty"),
         (CLEAN + "1,inf,x,2020-01-01,True,1,a\n", {}, "'income' .* is inf in data row 61"),
         ("d,label\n01/02/2024,0\n03/04/2024,1\n", {}, "two ways: give --date-format"),
         ("x;label\n1,234;0\n5,678;1\n", {}, "'1,234' .* two ways.*--decimal"),
@@ -209,7 +213,8 @@ def test_a_saved_model_predicts_from_a_table(convert, tmp_path):
     reordered.to_csv(tmp_path / "new.csv", sep=";", decimal=",", index=False)
     assert_array_equal(model.predict(tmp_path / "new.csv"), FRAME.label)
     assert_allclose(model.predict_proba(FRAME), model.predict_proba(data), atol=1e-5)
-    assert len(model.predict(FRAME[:2].assign(city=["Oslo", None], age=None, joined=None))) == 2
+    with pytest.warns(UserWarning, match="'age' is 100% missing.*'city' is 50% missing"):
+        assert len(model.predict(FRAME[:2].assign(city=["Oslo", None], age=None, joined=None))) == 2
     assert_same(convert(FRAME, like=model), data)
     with pytest.raises(ValueError, match="no column 'city'"):
         model.predict(FRAME.drop(columns="city"))
@@ -224,7 +229,7 @@ def test_new_rows_are_read_as_the_training_rows_were(convert):
         convert("price,label\n12500,0\n", like=data),
     )
     assert convert("price,label\n1,0\n2,\n", like=data).metadata["rows_without_target"] == 1
-    with pytest.raises(ValueError, match='"N" in column'):
+    with pytest.raises(ValueError, match="'N' in column"):
         convert("price,label\nN,0\n", like=data)
 
 
@@ -257,7 +262,7 @@ def test_no_row_is_lost_or_invented(convert):
     broken = {
         "repeats its header": [*rows, "x,note,label\n", *rows],
         "holds numbers, and also '-'": [*rows, "1,t,-\n"],
-        "holds 30 whole rows in data row 1": ['1,"open,0\n', *rows, '2,tv 5",1\n', *rows],
+        "holds 31 more rows in data row 1": ['1,"open,0\n', *rows, '2,tv 5",1\n', *rows],
     }
     for message, lines in broken.items():
         with pytest.raises(ValueError, match=message):
@@ -270,7 +275,7 @@ def test_stray_quotes_are_caught_in_later_files_and_new_rows(convert, tmp_path):
     clean.write_text("x,note,label\n" + rows)
     broken.write_text(f'x,note,label\n1,"open,0\n{rows}2,tv 5",1\n{rows}')
     for tables, options in (([clean, broken], {}), (broken, {"like": convert(clean)})):
-        with pytest.raises(ValueError, match="holds 30 whole rows"):
+        with pytest.raises(ValueError, match="holds 31 more rows"):
             convert(tables, **options)
     assert len(convert(broken, like=convert(clean, text="note"))) == 31
     assert len(convert(broken, like=convert(clean), text="note")) == 31

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -13,7 +14,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Being terminated unwinds as Ctrl-C does, and so leaves no temporary folder behind.
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        import_module(f"fastopt.cli.{args.command}").run(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"fastopt {args.command}: warning: {message}", file=sys.stderr
+            )
+            import_module(f"fastopt.cli.{args.command}").run(args)
     except (ValueError, TypeError, OSError, FloatingPointError, ImportError, MemoryError) as error:
         print(f"fastopt {args.command}: {error}", file=sys.stderr)
         return 1

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +43,22 @@ def _reading(parser: Any) -> None:
         help="another spelling of a missing value",
     )
     group.add_argument(
+        "--not-missing",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="a value that only looks missing, such as the region NA",
+    )
+    group.add_argument(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether a line names the columns; with none, they go by number, from 0",
+    )
+    group.add_argument(
         "--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,"
     )
     group.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
-    group.add_argument("--encoding", default="utf-8", choices=("utf-8", "utf-16", "latin-1"))
+    group.add_argument("--encoding", help="such as cp1252, latin-1 or utf-16; default: utf-8")
 
 
 def _columns(parser: Any, required: bool) -> None:
@@ -87,10 +100,10 @@ def _training(parser: Any) -> Any:
 
 
 def make_parser() -> argparse.ArgumentParser:
-    main = argparse.ArgumentParser(
-        prog="fastopt", description="Mini-batch gradient descent on memory-mapped data."
-    )
-    commands = main.add_subparsers(dest="command", required=True)
+    # Abbreviations would take --weight for --weight-decay.
+    exact: Any = partial(argparse.ArgumentParser, allow_abbrev=False)
+    main = exact(prog="fastopt", description="Mini-batch gradient descent on memory-mapped data.")
+    commands = main.add_subparsers(dest="command", required=True, parser_class=exact)
 
     parser = commands.add_parser("demo", help="make 5M rows, train on them and report")
     parser.add_argument("--rows", type=positive, default=5_000_000, help="default: 5000000")

@@ -1,5 +1,6 @@
 """The data that a command names, and checks on where it will write."""
 
+import csv
 import os
 import sys
 from argparse import Namespace
@@ -14,17 +15,20 @@ _MOST_HELD_OUT = 500_000
 
 
 def reading_options(args: Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("missing", "decimal", "date_format", "encoding")}
+    names = "missing", "not_missing", "decimal", "date_format", "encoding", "header"
+    return {name: getattr(args, name) for name in names}
+
+
+def column_names(given: list[str]) -> list[str]:
+    """Separated by commas. A name that holds one goes in double quotes, as in a CSV file."""
+    return [name for names in csv.reader(given) for name in names]
 
 
 def convert(
     args: Namespace, tables: list[str], folder: Path, out: TextIO, **options: Any
 ) -> fo.Dataset:
     """Convert, and say what became of each column."""
-    lists: dict[str, Any] = {
-        name: [c for given in getattr(args, name) for c in given.split(",")]
-        for name in ("drop", "text")
-    }
+    lists: dict[str, Any] = {name: column_names(getattr(args, name)) for name in ("drop", "text")}
     data = fo.convert(
         tables, folder, args.target, task=args.task, **lists, **reading_options(args), **options
     )
@@ -39,6 +43,8 @@ def convert(
         f"{data.metadata['rows_without_target']:,} rows lacked a target and were left out",
         file=out,
     )
+    if data.metadata["rows_without_target"] and target["kind"] == "text":
+        print("If NA, null or the like is a class, keep it with --not-missing NA", file=out)
     return data
 
 

@@ -47,7 +47,7 @@ def run(args: Namespace) -> None:
 
 def _features(model: fo.MLP, args: Namespace) -> Iterator[np.ndarray]:
     if args.out:
-        check_output(args.out, [args.model, *expand(args.tables)])
+        check_output(args.out, [args.model, *(found.table for found in expand(args.tables))])
     if all(path.endswith(".npy") for path in args.tables):
         return (X for path in args.tables for (X,) in fo.Dataset(path).chunks())
     if model.encoding is None:

@@ -1,7 +1,6 @@
-"""From CSV and Parquet files to features. DuckDB does all parsing."""
+"""From CSV files, Parquet files and data frames to features. Arrow does all parsing."""
 
 from fastopt.extras import needs_extra
 
 with needs_extra("cli", "tables"):
-    import duckdb  # noqa: F401
     import pyarrow  # noqa: F401

@@ -5,36 +5,64 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.data.table.features import Vocabulary, features_of, slices_of, unpack_texts, width_of
-from fastopt.data.table.files import Files, batches_of
-from fastopt.data.table.options import ReadOptions, as_list
+from fastopt.data.table.drift import Drift
+from fastopt.data.table.features import features_of, slices_of, width_of
+from fastopt.data.table.files import open_all
+from fastopt.data.table.kinds import Sample
+from fastopt.data.table.options import MARKERS, ReadOptions, as_list
+from fastopt.data.table.reader import Reader
+from fastopt.data.table.source import Wanted
 from fastopt.data.table.spelling import TEXT, Spelling
 from fastopt.data.table.target import known_labels, present
+from fastopt.data.table.vocabulary import Vocabulary, unpack_texts
+
+
+def _options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> ReadOptions:
+    """What had to be said about the training table need not be said again."""
+    lists = {
+        name: stored.get(name, []) + as_list(given.get(name, ()))
+        for name in ("missing", "not_missing", "text")
+    }
+    date_format = given.get("date_format") or stored["date_format"]
+    return ReadOptions(**{**given, **lists, "date_format": date_format})
 
 
 def _batches(
-    encoding: dict[str, Any], tables: Any, reading: Mapping[str, Any], extra: list[dict[str, Any]]
+    encoding: dict[str, Any], tables: Any, reading: Mapping[str, Any], labelled: bool
 ) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
-    stored, columns = encoding["reading"], encoding["columns"]
-    missing = stored["missing"] + as_list(reading.get("missing", ()))
-    date_format = reading.get("date_format") or stored["date_format"]
-    text = stored.get("text", []) + as_list(reading.get("text", ()))
-    options = ReadOptions(
-        **{**reading, "text": text, "missing": missing, "date_format": date_format}
-    )
-    known = {column["name"]: Spelling(column["kind"], column["form"]) for column in columns + extra}
+    stored, columns, target = encoding["reading"], encoding["columns"], encoding["target"]
+    options = _options(stored, reading)
+    known = {c["name"]: Spelling(c["kind"], c["form"]) for c in columns + [target] * labelled}
     texts = {c["name"]: Vocabulary(unpack_texts(c["texts"])) for c in columns if c["kind"] == TEXT}
-    for whole in batches_of(Files(tables, list(known), options).readers(list(known), known)):
-        whole |= {name: vocabulary.encode(whole[name]) for name, vocabulary in texts.items()}
-        for batch in slices_of(whole, sum(map(width_of, columns))):
-            yield features_of(columns, batch), batch
+    learnt = {name: [m for m in MARKERS if m in each.codes] for name, each in texts.items()}
+    if labelled:
+        learnt[target["name"]] = [m for m in MARKERS if m in target["classes"]]
+    wanted = Wanted(
+        list(known),
+        stored.get("layout", ()),
+        target["name"],
+        stored.get("header", True),
+        stored.get("encoding"),
+        only=True,
+    )
+    sources = open_all(tables, wanted, options)
+    samples = [Sample(source, list(known), options, sources, known) for source in sources]
+    spellings = [{name: each.spelling(name, known[name]) for name in known} for each in samples]
+    drift, width = Drift(columns), sum(map(width_of, columns))
+    for source, spelled in zip(sources, spellings, strict=True):
+        for read in Reader(source, spelled, options, learnt).batches():
+            whole = read | {name: each.recognise(read[name]) for name, each in texts.items()}
+            drift.add(whole, read)
+            for batch in slices_of(whole, width):
+                yield features_of(columns, batch), batch
+    drift.warn()
 
 
 def feature_chunks(
     encoding: dict[str, Any], tables: Any, reading: Mapping[str, Any]
 ) -> Iterator[np.ndarray]:
     """Features for every row. Columns are matched by name, and others are ignored."""
-    return (features for features, _ in _batches(encoding, tables, reading, []))
+    return (features for features, _ in _batches(encoding, tables, reading, False))
 
 
 def labelled_chunks(
@@ -42,7 +70,7 @@ def labelled_chunks(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Features and labels of the rows that have a target."""
     target = encoding["target"]
-    for features, batch in _batches(encoding, tables, reading, [target]):
+    for features, batch in _batches(encoding, tables, reading, True):
         values = batch[target["name"]]
         keep = present(values)
         counts["rows_without_target"] += int((~keep).sum())

@@ -1,30 +1,24 @@
 """`convert`: tables to a dataset folder, parsing each file once, in bounded memory."""
 
-import hashlib
-import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 from tqdm import tqdm
 
 from fastopt.data.dataset import Dataset
 from fastopt.data.folder import check_target
 from fastopt.data.table.apply import labelled_chunks
-from fastopt.data.table.features import features_of, slices_of, width_of
-from fastopt.data.table.files import Files, batches_of
+from fastopt.data.table.conversion import Conversion
+from fastopt.data.table.files import open_all
+from fastopt.data.table.kinds import Sample, spell_all
 from fastopt.data.table.options import ReadOptions, as_list
 from fastopt.data.table.reader import Reader
-from fastopt.data.table.source import match
-from fastopt.data.table.spelling import BOOLEAN, TEXT, Spelling
-from fastopt.data.table.statistics import Numbers, Texts
-from fastopt.data.table.summaries import Summaries, folds_of
-from fastopt.data.table.target import CLASSIFICATION, REGRESSION, Target, present
-
-_TEXTS = 1_000_000  # distinct texts remembered, shared among the text columns that ask for them
+from fastopt.data.table.source import Source, Wanted
+from fastopt.data.table.spelling import TEXT, Spelling
+from fastopt.data.table.target import CLASSIFICATION, REGRESSION, Target
 
 
 def convert(
@@ -45,7 +39,8 @@ def convert(
     drop: columns to leave out. text: columns to read as categories, whatever they look like.
     task: "classification" or "regression"; by default the target decides.
     like: a converted dataset or its model, whose encoding is used in place of a new one.
-    reading: `missing`, `decimal`, `date_format` and `encoding`, for when a message asks for them.
+    reading: `missing`, `not_missing`, `decimal`, `date_format`, `encoding` and `header`, for when
+        a message asks for them.
 
     `metadata["report"]` of the result says what became of each column.
     """
@@ -63,159 +58,84 @@ def convert(
     if target is None:
         raise TypeError("convert needs the name of the target column")
 
-    options = ReadOptions(text=text, **reading)
-    readers, target, report = _open(tables, str(target), as_list(drop), task, options)
+    plan = _Plan(tables, str(target), as_list(drop), task, ReadOptions(text=text, **reading))
     nearest = next(
         parent for parent in (Path(folder), *Path(folder).resolve().parents) if parent.is_dir()
     )
-    hidden = None if progress is None else not progress
+    bar: dict[str, Any] = {"unit": " rows", "unit_scale": True}
+    bar["disable"] = None if progress is None else not progress
     # Beside the output, because the system's temporary folder may be in memory.
     with tempfile.TemporaryFile(dir=nearest) as spool:
-        job = _Conversion(spool, readers[0].spellings, target, task)
-        with tqdm(desc="reading", unit=" rows", unit_scale=True, disable=hidden) as bar:
-            for batch in batches_of(readers):
-                bar.update(job.add(batch))
-        encoding = job.finish(options)
-        metadata = {"report": job.report() | report, "rows_without_target": job.unlabelled}
-        with tqdm(
-            desc="writing", total=job.rows, unit=" rows", unit_scale=True, disable=hidden
-        ) as bar:
-            chunks = job.chunks(bar)
+        with tqdm(desc="reading", **bar) as reading_bar:
+            job = plan.read(spool, reading_bar)
+        encoding = job.finish(plan.reading())
+        metadata = {"report": job.report() | plan.left_out, "rows_without_target": job.unlabelled}
+        with tqdm(desc="writing", total=job.rows, **bar) as writing_bar:
+            chunks = job.chunks(writing_bar.update)
             return Dataset.write(
                 folder, chunks, overwrite=overwrite, metadata=metadata, encoding=encoding
             )
 
 
-def _open(
-    tables: Any,
-    target: str,
-    drop: list[str],
-    task: str | None,
-    options: ReadOptions,
-) -> tuple[list[Reader], str, dict[str, str]]:
-    files = Files(tables, [target], options)
-    first = files.sources[0]
-    first.require([*drop, *options.text])
-    columns = list(first.types)
-    target, dropped = (
-        match(target, columns) or target,
-        [match(name, columns) or name for name in drop],
-    )
-    if target in dropped:
-        raise ValueError(f"{target!r} is the target, so it cannot be dropped")
-    for source in files.sources[1:]:
-        if extra := [name for name in source.types if not match(name, columns)]:
-            raise ValueError(f"{source.label} has columns that {first.label} lacks: {extra}")
-    names = [name for name in columns if name not in dropped]
-    known = {match(name, columns) or name: Spelling(TEXT) for name in options.text}
-    readers = files.readers(names, known)
-    if readers[0].labels_are_text(target, task == CLASSIFICATION) and task != REGRESSION:
-        readers = files.readers(names, known | {target: Spelling(TEXT)})
-        if first.types[target] == "BOOLEAN":  # so that predictions are booleans again
-            readers[0].spellings[target] = Spelling(TEXT, BOOLEAN)
-    report = dict.fromkeys(dropped, "left out, as asked")
-    if first.unnamed:
-        report["(no name)"] = f"{first.unnamed} left out: a column needs a name"
-    return readers, target, report
-
-
-class _Conversion:
-    """Parsed batches wait in `spool` until the statistics that encode them are complete."""
+class _Plan:
+    """Which columns to read from which tables, and as what."""
 
     def __init__(
-        self, spool: IO[bytes], spellings: dict[str, Spelling], target: str, task: str | None
+        self, tables: Any, target: str, drop: list[str], task: str | None, options: ReadOptions
     ) -> None:
-        self._spool, self._target = spool, Target(target, spellings[target], task)
-        self._columns = {
-            name: Texts(name) if spelling.kind == TEXT else Numbers(name, spelling)
-            for name, spelling in spellings.items()
-            if name != target
-        }
-        self._texts = [column for column in self._columns.values() if isinstance(column, Texts)]
-        self._sizes: list[int] = []
-        self._dtypes: dict[str, np.dtype] = {}
-        self.rows = self.unlabelled = 0
+        self._options, self._task = options, task
+        sources = open_all(tables, Wanted([target]), options)
+        self._first = first = sources[0]
+        self._target = first.name_of(target)
+        known = {first.name_of(name): Spelling(TEXT) for name in options.text}
+        names = self._choose_columns(sources, drop, known)
+        samples = [Sample(source, names, options, sources, known) for source in sources]
+        if self._target not in known:
+            judge = next((each for each in samples if each.has_values(self._target)), samples[0])
+            known[self._target] = judge.target_spelling(self._target, task)
+            if judge.is_categorical(self._target):
+                self._task = task or CLASSIFICATION
+        spellings = spell_all(samples, names, known)
+        self._spellings = spellings[0]
+        if known[self._target].kind == TEXT:
+            self._spellings = self._spellings | {self._target: known[self._target]}
+        self._readers = [Reader(*pair, options) for pair in zip(sources, spellings, strict=True)]
 
-    def add(self, batch: dict[str, Any]) -> int:
-        keep = present(batch[self._target.name])
-        if not keep.all():
-            batch = {
-                n: v[keep] if isinstance(v, np.ndarray) else v.filter(keep)
-                for n, v in batch.items()
-            }
-        rows = int(keep.sum())
-        self.rows, self.unlabelled = self.rows + rows, self.unlabelled + len(keep) - rows
-        if rows:
-            self._sizes.append(rows)
-            self._write(self._target.name, self._target.add(batch[self._target.name]))
-            # No column may take over half of what is left, so an identifier starves no other.
-            free = _TEXTS - sum(len(column.vocabulary) for column in self._texts)
-            for name, column in self._columns.items():
-                used = len(column.vocabulary) if isinstance(column, Texts) else 0
-                self._write(name, column.add(batch[name], max(free - used, 1000 - used)))
-        return len(keep)
+    def _choose_columns(self, sources: list[Source], drop: list[str], asked: Any) -> list[str]:
+        first, every = sources[0], sources[0].names.all
+        dropped = [
+            every[at] for name in drop for at in first.names.places(name) or [first.place(name)]
+        ]
+        if self._target in dropped:
+            raise ValueError(f"{self._target!r} is the target, so it cannot be dropped")
+        indexes = [n for n in every if first.is_index(n) and n != self._target and n not in asked]
+        self.left_out = dict.fromkeys(indexes, "left out: the index that pandas saved")
+        self.left_out |= dict.fromkeys(dropped, "left out, as asked")
+        names = [name for name in every if name and name not in self.left_out]
+        if unnamed := every.count(""):
+            self.left_out["(no name)"] = f"{unnamed} left out: a column needs a name"
+        for source in sources[1:]:
+            others = [name for name in source.names.all if name and not source.is_index(name)]
+            if extra := [name for name in others if not first.names.places(name)]:
+                raise ValueError(f"{source.label} has columns that {first.label} lacks: {extra}")
+            if len({source.place(name) for name in names}) < len(names):
+                raise ValueError(f"{source.label} lacks a column that differs from another in case")
+        return names
 
-    def _write(self, name: str, values: np.ndarray) -> None:
-        self._dtypes[name] = values.dtype
-        self._spool.write(values.data)
+    def read(self, spool: IO[bytes], bar: Any, recurring: Sequence[str] = ()) -> Conversion:
+        target = Target(self._target, self._spellings[self._target], self._task)
+        job = Conversion(spool, self._spellings, target, recurring)
+        for table, reader in enumerate(self._readers):
+            for batch in reader.batches():
+                bar.update(job.add(batch, table))
+                if misjudged := job.misjudged():
+                    spool.seek(0)
+                    bar.reset()
+                    return self.read(spool, bar, [*recurring, *misjudged])
+        return job
 
-    def _replay(self) -> Iterator[tuple[dict[str, np.ndarray], int]]:
-        """Each batch, with final labels, and the number of its first row."""
-        self._spool.seek(0)
-        buffers = {name: np.empty(max(self._sizes), dtype) for name, dtype in self._dtypes.items()}
-        start = 0
-        for rows in self._sizes:
-            batch = {name: buffer[:rows] for name, buffer in buffers.items()}
-            for values in batch.values():
-                self._spool.readinto(values.data)  # type: ignore[attr-defined]
-            batch[self._target.name] = self._target.labels(batch[self._target.name])
-            yield batch, start
-            start += rows
-
-    def finish(self, options: ReadOptions) -> dict[str, Any]:
-        target = self._target.finish()
-        self._encodings = {name: column.encoding() for name, column in self._columns.items()}
-        self._summaries: dict[str, Summaries] = {}
-        if many := [column for column in self._texts if column.needs_summaries]:
-            for batch, start in self._replay():
-                signals = self._target.signals(batch[target["name"]])
-                folds = folds_of(start, len(signals))
-                for column in many:
-                    if column.name not in self._summaries:
-                        self._summaries[column.name] = Summaries(
-                            len(column.vocabulary), signals.shape[1]
-                        )
-                    self._summaries[column.name].add(batch[column.name], folds, signals)
-        for name, summaries in self._summaries.items():
-            self._encodings[name]["summaries"] = summaries.finish()
-        self._used = [column for column in self._encodings.values() if width_of(column)]
-        if not self._used:
-            raise ValueError("no column but the target can serve as a feature")
-        reading = {
-            "missing": options.missing,
-            "date_format": options.date_format,
-            "text": options.text,
-        }
-        encoding = {"columns": self._used, "target": target, "reading": reading}
-        summary = json.dumps(
-            encoding, default=lambda array: hashlib.sha256(array.tobytes()).hexdigest()
-        )
-        return encoding | {"id": hashlib.sha256(summary.encode()).hexdigest()[:16]}
-
-    def report(self) -> dict[str, str]:
-        return {
-            name: column.describe(self._encodings[name]) for name, column in self._columns.items()
-        }
-
-    def chunks(self, bar: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for whole, start in self._replay():
-            for name, column in self._columns.items():
-                if isinstance(column, Numbers):
-                    whole[name] = np.add(whole[name], column.origin, dtype=np.float64)
-            for batch in slices_of(whole, sum(map(width_of, self._used))):
-                labels = batch[self._target.name]
-                folds = folds_of(start, len(labels) if self._summaries else 0)
-                own = {n: s.for_training(batch[n], folds) for n, s in self._summaries.items()}
-                yield features_of(self._used, batch, own), labels
-                start += len(labels)
-                bar.update(len(labels))
+    def reading(self) -> dict[str, Any]:
+        """What reading new rows in the same way takes."""
+        said = ("missing", "not_missing", "date_format", "text", "encoding")
+        found = {"header": self._first.has_header, "layout": self._first.names.all}
+        return {name: getattr(self._options, name) for name in said} | found

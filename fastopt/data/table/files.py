@@ -1,55 +1,82 @@
-"""Several files read as one table."""
+"""From what a user names to the tables that it stands for, in order."""
 
 import glob
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import re
+from itertools import takewhile
+from pathlib import PurePath
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
+from fastopt.data.table.delimited import DelimitedFile
 from fastopt.data.table.options import ReadOptions
-from fastopt.data.table.reader import Reader
-from fastopt.data.table.source import Source, connect
-from fastopt.data.table.spelling import Spelling
+from fastopt.data.table.source import Source, Wanted
+from fastopt.data.table.typed import Frame, ParquetFile
 
-_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq")
+_PARQUET = (".parquet", ".pq")
+_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *_PARQUET)
+_OTHER_FORMATS = (".xls", ".xlsx", ".zip", ".json", ".jsonl", ".npy")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def expand(given: Any) -> list[Any]:
-    """Files, from a file, a folder, a pattern or a list of them. A data frame stands for itself."""
+class Found(NamedTuple):
+    """A path or a data frame, and the columns that its folders give it."""
+
+    table: Any
+    partitions: dict[str, str | None]
+
+
+def _natural(path: str) -> Any:
+    """So that part-2 comes before part-10."""
+    parts = [re.split(r"([0-9]+)", part) for part in PurePath(path).parts]
+    return [[int(run) if at % 2 else run for at, run in enumerate(runs)] for runs in parts], path
+
+
+def _partitions(path: str, depth: int) -> dict[str, str | None]:
+    """From the folders named key=value that lie more than `depth` folders down."""
+    pairs = [folder.partition("=") for folder in PurePath(path).parts[depth:-1]]
+    return {
+        unquote(key): None if value == _NULL_PARTITION else unquote(value)
+        for key, sign, value in pairs
+        if key and sign
+    }
+
+
+def expand(given: Any) -> list[Found]:
+    """From a file, a folder, a pattern or a list of them. A data frame stands for itself."""
     if isinstance(given, list | tuple):
-        return [file for each in given for file in expand(each)]
-    if not isinstance(given, str | os.PathLike) or os.path.isfile(given):
-        return [given]
-    if os.path.isdir(given):
-        names = sorted(glob.glob(os.path.join(glob.escape(os.fspath(given)), "**"), recursive=True))
-        found = [name for name in names if name.lower().endswith(_ENDINGS) and os.path.isfile(name)]
+        return [found for each in given for found in expand(each)]
+    if not isinstance(given, str | os.PathLike):
+        return [Found(given, {})]
+    path = os.fspath(given)
+    if os.path.isfile(path):
+        return [Found(path, {})]
+    if os.path.isdir(path):
+        below = glob.glob(os.path.join(glob.escape(path), "**"), recursive=True)
+        files = [name for name in below if name.lower().endswith(_ENDINGS)]
+        depth = len(PurePath(path).parts)
     else:
-        found = sorted(glob.glob(os.fspath(given)))
-    if not found:
+        files = glob.glob(path, recursive=True)
+        depth = len(list(takewhile(lambda part: glob.escape(part) == part, PurePath(path).parts)))
+    if not (files := sorted(filter(os.path.isfile, files), key=_natural)):
         raise FileNotFoundError(f"there is no CSV or Parquet file at {given}")
-    return found
+    return [Found(file, _partitions(file, depth)) for file in files]
 
 
-class Files:
-    """Columns are matched by name. Every header is checked before any file is read through."""
-
-    def __init__(self, given: Any, expected: list[str], options: ReadOptions) -> None:
-        connection, self._options = connect(), options
-        self.sources = [Source(connection, file, expected, options) for file in expand(given)]
-        if not self.sources:
-            raise ValueError("no table was given")
-
-    def readers(self, names: Sequence[str], known: Mapping[str, Spelling]) -> list[Reader]:
-        """The first file that has values in a column decides its kind."""
-        known, readers = dict(known), []
-        for source in self.sources:
-            readers.append(Reader(source, names, self._options, known))
-            known = readers[-1].findings() | known
-        for at, reader in enumerate(readers):
-            if any(reader.spellings[n].kind != s.kind for n, s in known.items() if n in names):
-                readers[at] = Reader(reader.source, names, self._options, known)
-        return readers
+def _open(found: Found, wanted: Wanted, options: ReadOptions) -> Source:
+    table, partitions = found
+    if not isinstance(table, str):
+        return Frame(table, wanted)
+    if table.lower().endswith(_OTHER_FORMATS):
+        raise ValueError(f"cannot read {table}: save the table as CSV or Parquet")
+    if table.lower().endswith(_PARQUET):
+        return ParquetFile(table, wanted, partitions)
+    return DelimitedFile(table, wanted, partitions, options)
 
 
-def batches_of(readers: Sequence[Reader]) -> Iterator[dict[str, Any]]:
-    for reader in readers:
-        yield from reader.batches()
+def open_all(given: Any, wanted: Wanted, options: ReadOptions) -> list[Source]:
+    """Every header is checked before any file is read through."""
+    sources = [_open(found, wanted, options) for found in expand(given)]
+    if not sources:
+        raise ValueError("no table was given")
+    return sources

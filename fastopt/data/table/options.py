@@ -1,11 +1,13 @@
 """What a user may have to say about how a table is written."""
 
+import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "?")
+# A column of numbers or dates can mean nothing else by these. In one of text they may be values.
+MARKERS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "?")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|inf)", re.IGNORECASE)
 
 
@@ -14,16 +16,27 @@ class ReadOptions:
     """Each is needed only when a message asks for it."""
 
     missing: Sequence[str] = ()  # more spellings of a missing value
+    not_missing: Sequence[str] = ()  # markers that are values in columns of text, even unquoted
     text: Sequence[str] = ()  # columns that the user vouches for as text, line breaks and all
     decimal: str | None = None
     date_format: str | None = None  # as for strptime
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    header: bool | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f'decimal must be "." or ",", got {self.decimal!r}')
-        object.__setattr__(self, "missing", as_list(self.missing))
-        object.__setattr__(self, "text", as_list(self.text))
+        if self.header not in (None, True, False):
+            raise ValueError(f"header must be True or False, got {self.header!r}")
+        for name in ("missing", "not_missing", "text"):
+            object.__setattr__(self, name, as_list(getattr(self, name)))
+        if self.encoding is not None:
+            try:
+                "".encode(self.encoding)
+            except LookupError:
+                raise ValueError(f"there is no text encoding {self.encoding!r}") from None
+            name = codecs.lookup(self.encoding).name
+            object.__setattr__(self, "encoding", name.removesuffix("-sig"))
 
     @property
     def missing_numbers(self) -> list[float]:
@@ -31,8 +44,9 @@ class ReadOptions:
         return [float(text) for text in self.missing if _NUMBER.fullmatch(text)]
 
     @property
-    def nulls(self) -> list[str]:
-        return list(dict.fromkeys((*MISSING, *self.missing)))
+    def markers(self) -> list[str]:
+        """What a text file means by a missing value, when it is not quoted."""
+        return [marker for marker in MARKERS if marker not in self.not_missing]
 
 
 def as_list(names: Any) -> list[str]:

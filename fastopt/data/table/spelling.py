@@ -1,42 +1,46 @@
-"""What kind of values a column of text holds, and the SQL that reads them."""
+"""The kinds of values, and how numbers and booleans are written as text."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
-from fastopt.data.table.sql import listed, literal
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastopt.data.table.dates import read_dates
 
 NUMBER, BOOLEAN, DATE, TEXT = "number", "boolean", "date", "text"
+SPACES = " \t\u00a0\u202f"
 
-_TRUE, _FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
+_TRUE, _FALSE = ("true", "yes", "t", "y", "1", "1.0"), ("false", "no", "f", "n", "0", "0.0")
+_WORDS, _LETTERS = {"true", "false", "yes", "no"}, ({"t", "f"}, {"y", "n"})
 _FEW = 32  # a column of so few distinct values, numbers and words mixed, is a set of categories
 _SYMBOLS = r"[$€£¥%]"
 _BRACKETS = r"^\((.*)\)$"  # an accountant's minus sign
-_SPACES = " \t\u00a0\u202f"
-_PLAIN = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|(?i:[-+]?inf(inity)?)", re.ASCII)
 
 
 def _grouping(mark: str) -> str:
     """What may separate thousands beside this decimal mark."""
-    return f"[{',' if mark == '.' else '.'}'’{_SPACES}]"
+    return f"[{',' if mark == '.' else '.'}'’{SPACES}]"
 
 
-def _pattern(mark: str) -> str:
+def _pattern(mark: str, grouped: bool = True) -> str:
     """A number with this decimal mark, perhaps with its thousands grouped."""
     group, point = _grouping(mark), re.escape(mark)
-    whole = rf"(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d+)"
+    whole = rf"(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d+)" if grouped else r"\d+"
     return rf"[-+]?(?:(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?))"
 
 
 _NUMBERS = {mark: re.compile(_pattern(mark), re.ASCII) for mark in ".,"}
-_DAYS = ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d %b %Y"]
-_DAYS += ["%b %d, %Y", "%d %B %Y", "%B %d, %Y"]
-_TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
-ISO = "ISO"
+_PLAIN = {mark: re.compile(_pattern(mark, grouped=False), re.ASCII) for mark in ".,"}
+_DECORATED = re.compile(rf"{_SYMBOLS}|[(−]")
 
 
 class Spelling(NamedTuple):
-    """`form` is a number's decimal mark or a date's format. DuckDB parses `plain` numbers."""
+    """`form` is a number's decimal mark or a date's format. The parser reads `plain` numbers."""
 
     kind: str
     form: str = ""
@@ -45,22 +49,30 @@ class Spelling(NamedTuple):
 
 def _bare(value: str) -> str:
     value = re.sub(_BRACKETS, r"-\1", value)
-    return re.sub(_SYMBOLS, "", value).replace("−", "-").strip(_SPACES)
+    return re.sub(_SYMBOLS, "", value).replace("−", "-").strip(SPACES)
 
 
 def marks_that_fit(values: Sequence[str]) -> dict[str, list[str]]:
     """For each decimal mark, the values that are not numbers under it."""
+    if not _DECORATED.search("".join(values)):
+        return {mark: list(filterfalse(rule.fullmatch, values)) for mark, rule in _NUMBERS.items()}
     bare = [(value, _bare(value)) for value in values]
     return {m: [v for v, text in bare if not rule.fullmatch(text)] for m, rule in _NUMBERS.items()}
 
 
 def is_plain(values: Sequence[str], mark: str) -> bool:
-    other = "," if mark == "." else "."
-    return all(_PLAIN.fullmatch(value) and other not in value for value in values)
+    return all(map(_PLAIN[mark].fullmatch, values))
 
 
 def is_boolean(values: Sequence[str]) -> bool:
-    return bool(values) and {value.lower() for value in values} <= {*_TRUE, *_FALSE}
+    """Single letters are as often codes, so only a whole pair of them counts."""
+    found = {value.lower() for value in values[:64]}
+    return bool(found) and len(values) <= 64 and (found <= _WORDS or found - _WORDS in _LETTERS)
+
+
+def is_padded_code(values: Sequence[str]) -> bool:
+    """Whole numbers with leading zeros, such as postcodes, are names and not quantities."""
+    return all(map(str.isdecimal, values)) and any(v[0] == "0" and len(v) > 1 for v in values)
 
 
 def is_mostly(values: Sequence[str], misfits: Sequence[str]) -> bool:
@@ -68,46 +80,28 @@ def is_mostly(values: Sequence[str], misfits: Sequence[str]) -> bool:
     return len(values) > _FEW and len(misfits) <= len(values) // 10
 
 
-def _parse_date(value: str, form: str) -> str:
-    if form == ISO:  # DuckDB would read 01/02/03 as a date in the year 1
-        shaped = f"regexp_matches({value}, '^\\d{{4}}[-/]')"
-        return f"CASE WHEN {shaped} THEN try_cast({value} AS TIMESTAMPTZ) END"
-    forms = [form] if " %H" in form or " %I" in form else [form + time for time in _TIMES]
-    parsed = f"try_strptime({value}, {listed(forms)})"
-    return f"CASE WHEN year({parsed}) >= 1000 THEN {parsed} END"  # %Y takes two digits too
+def _floats(texts: Any) -> np.ndarray:
+    return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def formats_that_fit(connection: Any, values: Sequence[str], given: str | None) -> dict[str, Any]:
-    """For each date format, the values that it cannot read, and those that it can as seconds."""
-    if not any(re.search(r"\d\D+\d|\d{6}", value) for value in values[:20]):
-        return {}
-    short = [form.replace("%Y", "%y") for form in _DAYS[:6]]
-    forms = list(dict.fromkeys([given or ISO, ISO, *_DAYS, *short]))
-    columns = ", ".join(f"epoch({_parse_date('v', form)})" for form in forms)
-    rows = connection.execute(f"SELECT {columns} FROM unnest(?) t(v)", [list(values)]).fetchall()
-    return {
-        form: ([v for v, s in zip(values, seconds, strict=True) if s is None], seconds)
-        for form, seconds in zip(forms, zip(*rows, strict=True), strict=True)
-    }
+def _read_numbers(texts: Any, mark: str) -> np.ndarray:
+    if mark == ".":
+        with suppress(pa.ArrowInvalid):
+            _floats(texts[:16])  # a cast that fails is slow, so the first rows go alone
+            return _floats(texts)
+    bare = pc.replace_substring(pc.replace_substring_regex(texts, _BRACKETS, r"-\1"), "−", "-")
+    bare = pc.utf8_trim(pc.replace_substring_regex(bare, _SYMBOLS, ""), SPACES)
+    bare = pc.if_else(pc.match_substring_regex(bare, f"^{_pattern(mark)}$"), bare, None)
+    digits = pc.replace_substring(pc.replace_substring_regex(bare, _grouping(mark), ""), ",", ".")
+    percent = pc.match_substring(texts, "%").fill_null(False).to_numpy(zero_copy_only=False)
+    return _floats(digits) / np.where(percent, 100, 1)
 
 
-def trimmed(column: str, nulls: Sequence[str]) -> str:
-    text = f"trim(replace({column}, '\u00a0', ' '), {literal(_SPACES)})"
-    return f"CASE WHEN NOT list_contains({listed(nulls)}, {text}) THEN {text} END"
-
-
-def reading(value: str, spelling: Spelling) -> str:
-    """SQL that gives a trimmed text as a DOUBLE, or NULL where it is not of this spelling."""
+def read_values(texts: Any, spelling: Spelling) -> np.ndarray:
+    """Trimmed texts as float64, with NaN for those that are missing or not of this spelling."""
     if spelling.kind == DATE:
-        return f"epoch({_parse_date(value, spelling.form)})"
+        return read_dates(texts, spelling.form)
     if spelling.kind == BOOLEAN:
-        true, false = (listed((*words, n)) for words, n in ((_TRUE, "1"), (_FALSE, "0")))
-        word = f"lower({value})"
-        return f"CASE WHEN {word} IN {true} THEN 1 WHEN {word} IN {false} THEN 0 END::DOUBLE"
-    mark, signed = spelling.form or ".", f"regexp_replace({value}, {literal(_BRACKETS)}, '-\\1')"
-    bare = f"regexp_replace(replace({signed}, '−', '-'), {literal(_SYMBOLS)}, '', 'g')"
-    bare = f"trim({bare}, {literal(_SPACES)})"
-    groups = literal(_grouping(mark))
-    number = f"try_cast(replace(regexp_replace({bare}, {groups}, '', 'g'), ',', '.') AS DOUBLE)"
-    fits = f"regexp_full_match({bare}, {literal(_pattern(mark))})"
-    return f"CASE WHEN {fits} THEN {number} / if(contains({value}, '%'), 100, 1) END"
+        found = pc.index_in(pc.utf8_lower(texts), pa.array(_FALSE + _TRUE, texts.type))
+        return _floats(found) // len(_FALSE)
+    return _read_numbers(texts, spelling.form or ".")

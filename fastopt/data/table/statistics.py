@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.data.table.features import (
+from fastopt.data.table.features import PERIODS
+from fastopt.data.table.spelling import DATE, TEXT, Spelling
+from fastopt.data.table.vocabulary import (
+    FIRST_CODE,
     MISSING_CODE,
-    PERIODS,
     UNKNOWN_CODE,
     Vocabulary,
     pack_texts,
 )
-from fastopt.data.table.spelling import DATE, TEXT, Spelling
 
 ONE_HOT = 32  # features at most; a column with more values also gets summaries of the target
 
@@ -26,7 +27,7 @@ class Numbers:
         self.mean = self.squares = self.origin = 0.0
         self.low, self.high, self.has_times = math.inf, -math.inf, False
 
-    def add(self, values: np.ndarray, room: int) -> np.ndarray:
+    def add(self, values: np.ndarray, table: int = 0) -> np.ndarray:
         """Returns float32 distances from `origin`, a value among the data.
 
         They are as precise as the features will be, and halve what waits on disk.
@@ -53,6 +54,10 @@ class Numbers:
         )
 
     @property
+    def unknown_share(self) -> float:
+        return self.missing / (self.missing + self.count)
+
+    @property
     def spread(self) -> float:
         return math.sqrt(self.squares / self.count) if self.low < self.high else 0.0
 
@@ -77,19 +82,45 @@ class Numbers:
 
 
 class Texts:
-    def __init__(self, name: str) -> None:
-        self.name, self.vocabulary, self.counts = name, Vocabulary(), np.zeros(2, np.int64)
+    """After `patience` texts with hardly a repeat, it is an identifier, and no more are kept."""
 
-    def add(self, texts: Any, room: int) -> np.ndarray:
-        codes = self.vocabulary.encode(texts, room)
+    def __init__(self, name: str, patience: int | None) -> None:
+        self.name, self.vocabulary = name, Vocabulary()
+        self.counts = np.zeros(FIRST_CODE, np.int64)
+        self._patience, self._identifier = patience, False
+
+    def add(self, texts: Any, table: int) -> np.ndarray:
+        codes = self.vocabulary.learn(texts, table, add=not self._identifier)
         counts = np.bincount(codes, minlength=len(self.vocabulary))
         counts[: len(self.counts)] += self.counts
         self.counts = counts
+        if self._patience and len(self.vocabulary) > self._patience and not self._identifier:
+            self._identifier = self._rows_for_each_text() < 1.01
         return codes
+
+    def _rows_for_each_text(self) -> float:
+        return float(self.counts[FIRST_CODE:].mean())
+
+    @property
+    def misjudged(self) -> bool:
+        return self._identifier and self._rows_for_each_text() > 1.1
+
+    def finish(self) -> None:
+        self._recode = self.vocabulary.merge_respellings()
+        self.counts = np.bincount(self._recode, self.counts).astype(np.int64)
+
+    def final_codes(self, codes: np.ndarray) -> np.ndarray:
+        return self._recode[codes] if len(self._recode) > len(self.counts) else codes
 
     @property
     def repeats(self) -> bool:
-        return bool((self.counts[UNKNOWN_CODE + 1 :] > 1).any())
+        return not self._identifier and bool((self.counts[FIRST_CODE:] > 1).any())
+
+    @property
+    def unknown_share(self) -> float:
+        """How often new rows will lack a known text: about as often as one here was seen once."""
+        once = np.count_nonzero(self.counts[FIRST_CODE:] == 1) * self.repeats
+        return float((self.counts[MISSING_CODE] + once) / self.counts.sum())
 
     @property
     def needs_summaries(self) -> bool:
@@ -115,12 +146,10 @@ class Texts:
     def describe(self, encoding: dict[str, Any]) -> str:
         hot, summaries = len(encoding["one_hot"]), encoding["summaries"].shape[1]
         if not hot + summaries:
-            return "left out: " + ("always the same" if self.repeats else "no value repeats")
+            unique = "hardly a value repeats" if self._identifier else "no value repeats"
+            return "left out: " + ("always the same" if self.repeats else unique)
         done = [f"{len(self.vocabulary.codes):,} values"] + [f"{hot} one-hot"] * bool(hot)
+        done = ["an identifier, of which only the gaps count"] if self._identifier else done
         done += ["frequency and cross-fitted target means"] * bool(summaries)
-        for code, what in (
-            (MISSING_CODE, "missing"),
-            (UNKNOWN_CODE, "rows with further values pooled"),
-        ):
-            done += [f"{self.counts[code]:,} {what}"] * bool(self.counts[code])
+        done += [f"{self.counts[MISSING_CODE]:,} missing"] * bool(self.counts[MISSING_CODE])
         return f"text: {', '.join(done)}"

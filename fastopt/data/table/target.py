@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.data.table.features import Vocabulary, canonical
+from fastopt.data.table.limits import MOST_CLASSES
 from fastopt.data.table.spelling import BOOLEAN, DATE, NUMBER, TEXT, Spelling
 from fastopt.data.table.statistics import Numbers
+from fastopt.data.table.vocabulary import FIRST_CODE, Vocabulary, normal
 from fastopt.data.targets import looks_like_classes
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
-MOST_CLASSES = 1000
 _SIGNALS = 8
 
 
@@ -30,13 +30,13 @@ class Target:
         if spelling.kind == TEXT and task == REGRESSION:
             raise ValueError(f"regression needs numbers, but the target {name!r} holds text")
         self.name, self.spelling, self._task = name, spelling, task
-        self._numbers, self._vocabulary = Numbers(name, spelling), Vocabulary()
+        self._numbers, self._vocabulary = Numbers(name, spelling), Vocabulary(whole=True)
         self._counts: Counter[Any] = Counter()
 
-    def add(self, values: Any) -> np.ndarray:
+    def add(self, values: Any, table: int) -> np.ndarray:
         if self.spelling.kind == TEXT:
-            values = self._vocabulary.encode(values, MOST_CLASSES + 1)
-        self._numbers.add(values, 0)
+            values = self._vocabulary.learn(values, table)
+        self._numbers.add(values)
         if len(self._counts) <= MOST_CLASSES:
             distinct, counts = np.unique(values, return_counts=True)
             self._counts.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
@@ -44,15 +44,21 @@ class Target:
             self.spelling.kind == TEXT or self._task == CLASSIFICATION
         ):
             raise ValueError(
-                f"the target {self.name!r} has over {MOST_CLASSES:,} classes, the limit"
+                f"the target {self.name!r} has over {MOST_CLASSES:,} classes, the limit: "
+                "if it is a quantity, give --task regression"
             )
         return values
 
     def finish(self) -> dict[str, Any]:
+        text = self.spelling.kind == TEXT
+        if text:
+            self._recode, counts = self._vocabulary.merge_respellings(), self._counts
+            self._counts = Counter()
+            for code, count in counts.items():
+                self._counts[int(self._recode[code])] += count
         if len(self._counts) < 2:
             found = "only one value" if self._counts else "no values"
             raise ValueError(f"the target {self.name!r} has {found}, so there is nothing to learn")
-        text = self.spelling.kind == TEXT
         guess = text or looks_like_classes(self._counts, self._numbers.count)
         self.task = self._task or (CLASSIFICATION if guess else REGRESSION)
         classes: list[Any] = []
@@ -69,7 +75,7 @@ class Target:
                     f"the labels of {self.name!r} are too long for numbers: give --text"
                 )
             if self.spelling.form == BOOLEAN:
-                classes = [canonical(label) == "true" for label in classes]
+                classes = [normal(label) in ("true", "1") for label in classes]
             elif not text and all(label.is_integer() for label in classes):
                 classes = list(map(int, classes))
         kind = {"kind": TEXT if text else NUMBER, "form": "" if text else self.spelling.form}
@@ -78,6 +84,7 @@ class Target:
     def labels(self, spooled: np.ndarray) -> np.ndarray:
         if self.task == REGRESSION:
             return spooled
+        spooled = self._recode[spooled] if self.spelling.kind == TEXT else spooled
         return self._rank[np.searchsorted(self._keys, spooled)].astype(np.int32)
 
     def signals(self, labels: np.ndarray) -> np.ndarray:
@@ -92,13 +99,15 @@ def known_labels(target: dict[str, Any], values: Any) -> np.ndarray:
     """Labels for new rows, by a stored encoding."""
     if target["task"] == REGRESSION:
         return values
-    index, values = (
-        {canonical(label): at for at, label in enumerate(target["classes"])},
-        values.tolist(),
-    )
-    try:
-        return np.array([index[canonical(value)] for value in values], np.int32)
-    except KeyError as error:
+    classes = target["classes"]
+    if target["kind"] == TEXT:
+        labels = Vocabulary(map(str, classes), whole=True).recognise(values) - FIRST_CODE
+    else:
+        labels = np.searchsorted(classes, values).clip(max=len(classes) - 1)
+        labels[np.take(classes, labels) != values] = -1
+    if (labels < 0).any():
+        value = values[int(labels.argmin())]
         raise ValueError(
-            f"the target is {error} in a row, a class that training never saw"
-        ) from None
+            f"the target is {str(value)[:80]!r} in a row, a class that training never saw"
+        )
+    return labels.astype(np.int32)
