@@ -5,16 +5,24 @@ SOURCES := setup.py pyproject.toml $(wildcard fastopt/*/*.pyx fastopt/*/*.pxd)
 RESULTS := .benchmarks
 BENCH := -W ignore --benchmark-quiet --benchmark-autosave
 GPU_TESTS := $(patsubst %,tests/test_%.py,rules layouts optimizer update recipe cuda_host)
+# What most often catches a wrong result, for `make check`.
+KEY_TESTS := $(patsubst %,tests/test_%.py,rules layouts optimizer fit checkpoints formats pickles \
+	loader table_order table_columns)
+FLOOR_TESTS := $(KEY_TESTS) $(patsubst %,tests/test_%.py,update recipe model dataset blocks ewma \
+	stored_files own_rules convert table_limits torch sklearn jax docs)
 
 # The CUDA packages exist for Linux only.
 LINUX := $(filter Linux,$(shell uname -s))
 comma := ,
 EXTRAS := dev,cli$(if $(LINUX),$(comma)cuda)
 
-.PHONY: demo test lint test-cuda test-bench bench bench-quick gpu pictures clean
+.PHONY: demo check test lint test-floors test-cuda test-bench bench bench-quick gpu pictures clean
 
 demo: .venv/built
 	$(BIN)/fastopt demo
+
+check: lint
+	$(BIN)/pytest --quiet $(KEY_TESTS)
 
 test: lint $(if $(LINUX),test-cuda) test-bench
 	$(BIN)/pytest -m 'not ptx'
@@ -26,7 +34,15 @@ lint: .venv/dev
 
 test-cuda: .venv/dev
 	$(BIN)/pytest -m ptx
-	NUMBA_ENABLE_CUDASIM=1 $(BIN)/pytest --device simulator
+	$(BIN)/pytest --device emulator
+
+# The oldest versions that pyproject.toml allows. Outside CI, because that torch is gigabytes.
+test-floors: .venv/dev
+	$(PYTHON) -m venv build/floors
+	build/floors/bin/pip install --quiet $$($(PYTHON) tests/floors.py cli jax sklearn torch) \
+		hypothesis ml_dtypes optax pandas polars pytest
+	PYTHONPATH=$(CURDIR) NUMBA_CACHE_DIR=$(CURDIR)/build/floors/cache \
+		build/floors/bin/python -m pytest --quiet $(FLOOR_TESTS)
 
 # Each benchmark once, tiny and untimed.
 test-bench: .venv/dev
@@ -39,6 +55,7 @@ bench bench-quick: .venv/dev
 
 # Downloads nothing: it uses $(PYTHON) as it is. docs/gpu.md lists what that must have.
 gpu:
+	$(PYTHON) -m tests.gpu_ready
 	mkdir -p $(RESULTS)
 	$(PYTHON) setup.py --quiet build_ext --inplace --parallel 8
 	$(PYTHON) -m pytest --device torch --device cupy --large $(GPU_TESTS)

@@ -66,10 +66,12 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name in ("rules", "schedules"):
-        return import_module(f"fastopt.{name}")
+        with import_module("fastopt.locks").first_use:
+            return import_module(f"fastopt.{name}")
     for home, names in _HOMES.items():
         if name in names:
-            globals()[name] = getattr(import_module(f"fastopt.{home}"), name)
+            with import_module("fastopt.locks").first_use:
+                globals()[name] = getattr(import_module(f"fastopt.{home}"), name)
             return globals()[name]
     raise AttributeError(f"module 'fastopt' has no attribute {name!r}")
 

@@ -10,6 +10,12 @@ def blend(average: float, sample: float, beta: float, weight: float) -> float:
 
 
 @scalar
+def blend_square(average: float, sample: float, beta: float, weight: float) -> float:
+    """`blend` with the sample's square, which alone might overflow."""
+    return blend(average, sample, beta, weight * sample)
+
+
+@scalar
 def total_weight(beta: float, step: int) -> float:
     """1 − βᵗ: dividing by it removes the bias of an average that started at zero."""
     return 1.0 - beta ** float(step)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 def needs_extra(extra: str, what: str) -> Iterator[None]:
     try:
         yield
-    except (ImportError, AttributeError) as error:  # the latter is numba-cuda on NumPy 2.5
+    except ImportError as error:
         raise ImportError(
             f"{what} need fastopt's {extra} extra ({error}). "
             f"In fastopt's folder, run: pip install '.[{extra}]'"

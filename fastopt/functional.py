@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.clip import Clip
+from fastopt.clip import LIMITS, Clip
 from fastopt.kernels._table import Table
 from fastopt.kernels.devices import HOST, device_for
 from fastopt.kernels.variant import Variant, variant_of
@@ -19,7 +19,8 @@ from fastopt.structure import Structure, is_container
 def configure(rule: Rule, settings: Mapping[str, Any]) -> tuple[Variant, np.ndarray]:
     """The kernels that resolved settings call for, and the settings as they read them."""
     values = [settings[name] or 0.0 for name in rule.defaults if name != "state_dtype"]
-    variant = variant_of(rule, rule.slots_for(settings), settings["state_dtype"])
+    slots = rule.slots_for(settings)
+    variant = variant_of(rule, slots, settings["state_dtype"], rule.needs_denormals(settings))
     return variant, np.array(values, np.float64)
 
 
@@ -105,15 +106,23 @@ def update(
 
     structure = Structure(params)
     if type(step) is not int and is_container(step):
-        steps = [whole("step", number, 1) for number in structure.flatten(step, "steps")]
+        steps = tuple(whole("step", number, 1) for number in structure.flatten(step, "steps"))
     else:
-        steps = [whole("step", step, 1)] * len(structure.leaves)
+        steps = (whole("step", step, 1),) * len(structure.leaves)
     states = [structure.flatten(state[slot], "state arrays") for slot in slots]
     grads = structure.flatten(grads, "gradients")
     table = Table()
     table.add(variant, values, structure, structure.leaves, grads, states, steps)
-    run(
-        table,
-        clip_norm if clip_norm is None or isinstance(clip_norm, Clip) else Clip(clip_norm),
-        stream,
-    )
+    if clip_norm is None:
+        run(table, None, stream)
+    elif table:
+        if not isinstance(clip_norm, Clip):
+            clip_norm = _kept_clip(table.first_address, LIMITS.check("clip_norm", clip_norm))
+        run(table, clip_norm, stream)
+        clip_norm.check_progress(table)
+
+
+@lru_cache(maxsize=1024)
+def _kept_clip(first_address: int, max_norm: float) -> Clip:
+    """One for each set of parameters, so that skipped steps are counted from call to call."""
+    return Clip(max_norm)

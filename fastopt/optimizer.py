@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from fastopt.clip import Clip
+from fastopt.fixed import Fixed, FixedError
 from fastopt.functional import configure, run
 from fastopt.kernels._table import Table
+from fastopt.locks import give_lock
 from fastopt.ranges import NON_NEGATIVE, whole
 from fastopt.rule import AVERAGE, Rule
 from fastopt.schedules import Schedule
@@ -27,6 +30,7 @@ def _checked_rate(lr: Any) -> float | Schedule:
 class Group:
     """Parameters that share settings. `lr` is a number, a schedule, or None for the optimizer's."""
 
+    __slots__ = "_lr", "_number", "_settings", "params", "state", "structure", "values", "variant"
     state: State
 
     def __init__(self, rule: Rule, spec: Mapping[str, Any], number: int | None) -> None:
@@ -47,9 +51,9 @@ class Group:
         self._lr = None if lr is None else _checked_rate(lr)
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """A copy of every setting but the rate."""
-        return {name: value for name, value in self._settings.items() if name != "lr"}
+    def settings(self) -> Mapping[str, Any]:
+        """Every setting but the rate, to read only."""
+        return MappingProxyType({k: value for k, value in self._settings.items() if k != "lr"})
 
     def adopt(self, rule: Rule, settings: dict[str, Any]) -> None:
         self._settings = settings
@@ -82,7 +86,9 @@ class Optimizer:
 
     _averaging = False
     clip: Clip | None = None
-    rule: Rule
+    rule = Fixed[Rule]()
+    groups = Fixed[list[Group]]()
+    lock: Any  # held by whatever reads or changes the state, so that threads take turns
 
     def __init__(
         self,
@@ -95,6 +101,7 @@ class Optimizer:
     ) -> None:
         if not isinstance(rule, Rule):
             raise TypeError(f"rule must be a Rule, such as fastopt.rules.adam, got {rule!r}")
+        give_lock(self)
         self.rule = rule
         self.steps = 0
         self.clip = None if clip_norm is None else Clip(clip_norm)
@@ -117,11 +124,14 @@ class Optimizer:
             group.state = State(group.params, group.variant)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        settings = (
-            () if name in ("steps", "rule", "lr") else (*self.rule.defaults, "betas", "clip_norm")
-        )
-        if name in settings:
-            raise AttributeError(f"{name} is fixed when the optimizer is made; only lr can be set")
+        if name == "steps":
+            value = whole("steps", value, 0)
+        elif (
+            name != "lr"
+            and "rule" in vars(self)
+            and name in (*self.rule.defaults, "betas", "clip_norm")
+        ):
+            raise FixedError(f"{name} is fixed when the optimizer is made; only lr can be set")
         object.__setattr__(self, name, value)
 
     @property
@@ -140,20 +150,36 @@ class Optimizer:
         groups = [group for group in self.groups if AVERAGE in group.variant.slots]
         if not groups:
             raise ValueError("there is no average: make the optimizer with ema=, such as 0.999")
-        pairs = [
-            (param, average)
-            for g in groups
-            for param, average, steps in zip(
-                g.params, g.state.arrays[-1], g.state.steps(), strict=True
-            )
-            if steps
-        ]
-        outer, self._averaging = self._averaging, True
+        with self.lock:
+            pairs = [
+                (param, average)
+                for g in groups
+                for param, average, steps in zip(
+                    g.params, g.state.arrays[-1], g.state.steps(), strict=True
+                )
+                if steps
+            ]
+            outer, self._averaging = self._averaging, True
         try:
             with swapped_in(pairs):
                 yield
         finally:
             self._averaging = outer
+
+    @property
+    def averages(self) -> bool:
+        return any(AVERAGE in group.variant.slots for group in self.groups)
+
+    @property
+    def rate_sources(self) -> list[Any]:
+        """The number or schedule that `lr` was given, then each group's own or None."""
+        return [self._lr, *(group.lr for group in self.groups)]
+
+    @rate_sources.setter
+    def rate_sources(self, sources: Sequence[Any]) -> None:
+        self.lr = sources[0]
+        for group, lr in zip(self.groups, sources[1:], strict=True):
+            group.lr = lr
 
     @property
     def params(self) -> list[Any]:
@@ -181,10 +207,11 @@ class Optimizer:
             return rate
         return NON_NEGATIVE.check(f"the schedule's lr after {steps} steps", rate)
 
-    def rates(self, count: int) -> np.ndarray:
-        """The rates of the next `count` steps, with a column for each group."""
+    def rates(self, count: int, start: int | None = None) -> np.ndarray:
+        """The rates of `count` steps, by default the next ones, with a column for each group."""
+        start = self.steps if start is None else start
         rates = np.empty((count, len(self.groups)))
-        steps = range(self.steps, self.steps + count)
+        steps = range(start, start + count)
         sources = [self._source_of_rate(group) for group in self.groups]
         for column, lr in enumerate(sources):
             if not callable(lr):
@@ -198,10 +225,16 @@ class Optimizer:
     def step(self, grads: Any) -> None:
         """Update every parameter whose gradient is not None. `grads` is structured like them."""
         if self._grouped:
-            run(self.table(self._split(grads)), self.clip)
+            grads = self._split(grads)
         else:
-            run(self.table([self.groups[0].structure.flatten(grads, "gradients")]), self.clip)
-        self.steps += 1
+            grads = [self.groups[0].structure.flatten(grads, "gradients")]
+        with self.lock:
+            run(table := self.table(grads), clip := self.clip)
+            self.__dict__["steps"] += (
+                1  # past __setattr__, which would take a tenth of a small step
+            )
+        if clip:
+            clip.check_progress(table)
 
     def table(self, grads_by_group: list[list[Any]]) -> Table:
         """The next step's work, not yet run."""
@@ -218,7 +251,7 @@ class Optimizer:
                 group.params,
                 grads,
                 state.arrays,
-                state.counters_address,
+                state.counters,
             )
         return table
 
@@ -248,17 +281,19 @@ class Optimizer:
         def recorded(lr: float | Schedule | None) -> float | str | None:
             return "schedule" if callable(lr) else lr
 
-        return {
-            "version": STATE_VERSION,
-            "rule": self.rule.name,
-            "steps": self.steps,
-            "lr": recorded(self._lr),
-            "clip": self.clip and self.clip.state_dict(),
-            "groups": [
-                {"lr": recorded(group.lr), "settings": group.settings, **group.state.export()}
+        with self.lock:
+            groups = [
+                {"lr": recorded(group.lr), "settings": dict(group.settings), **group.state.export()}
                 for group in self.groups
-            ],
-        }
+            ]
+            return {
+                "version": STATE_VERSION,
+                "rule": self.rule.name,
+                "steps": self.steps,
+                "lr": recorded(self._lr),
+                "clip": self.clip and self.clip.state_dict(),
+                "groups": groups,
+            }
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Carry on from `state_dict()`, with its settings. A schedule set here stays in force."""
@@ -266,8 +301,9 @@ class Optimizer:
             raise ValueError(f"this is not a fastopt optimizer state of version {STATE_VERSION}")
         try:
             clip = saved["clip"] and Clip(**saved["clip"])
-            self._load(saved["rule"], saved["steps"], saved["lr"], saved["groups"])
-            self.clip = clip or self.clip
+            with self.lock:
+                self._load(saved["rule"], saved["steps"], saved["lr"], saved["groups"])
+                self.clip = clip or self.clip
         except KeyError as error:
             raise ValueError(f"the saved optimizer state lacks the entry {error}") from None
 
@@ -309,6 +345,7 @@ class Optimizer:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        give_lock(self)
         self.rule, self._lr, self._grouped = state["rule"], state["lr"], state["grouped"]
         self.groups = [
             Group(self.rule, spec, number if self._grouped else None)

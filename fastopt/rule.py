@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, get_args
 
+from fastopt.elementwise import check_elementwise
 from fastopt.ranges import BELOW_ONE, NON_NEGATIVE, Range
 from fastopt.scalar import scalar
 
@@ -69,8 +70,15 @@ class Rule:
             )
         if taken := [name for name in self._declared if name in COMMON_SETTINGS]:
             raise TypeError(f"{self.name}: every rule has {taken[0]!r} already")
-        scalar(self.coefficients)
-        scalar(self.apply)
+        for function in (self.coefficients, self.apply):
+            if not self.is_ours:
+                check_elementwise(self.name, function)
+            scalar(function)
+
+    @property
+    def is_ours(self) -> bool:
+        """Only then can a cache know when the rule's code has changed."""
+        return all(f.__module__.startswith("fastopt.") for f in (self.coefficients, self.apply))
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.name, self.coefficients, self.apply, self.slots, self.check, self.overrides
@@ -117,6 +125,11 @@ class Rule:
         """The names of the slots that these settings need."""
         own = [s.name for s in self.slots if s.needed_for is None or settings[s.needed_for]]
         return (*own, AVERAGE) if settings["ema"] is not None else tuple(own)
+
+    @staticmethod
+    def needs_denormals(settings: Mapping[str, float]) -> bool:
+        """Kernels flush a tiny square to zero. Without an ε above its root, that would show."""
+        return settings.get("eps", 1.0) + abs(settings.get("eps_root", 0.0)) ** 0.5 < 1e-15
 
     def _checked(self, name: str, value: Any) -> Any:
         if name == "ema":

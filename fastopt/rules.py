@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fastopt.averaging import blend, total_weight
+from fastopt.averaging import blend, blend_square, total_weight
 from fastopt.ranges import BelowOne, NonNegative, UpToOne
 from fastopt.rule import Numbers, Rule, Slot
 from fastopt.scalar import scalar
@@ -133,7 +133,7 @@ def rmsprop_apply(p: float, g: float, state: Numbers, c: Numbers) -> tuple[float
     s, m, v = state
     # The variance is at least its newest term; rounding in s and m must not take it lower.
     floor = least * (g - m) * (g - m)
-    s, m = blend(s, g * g, alpha, s_weight), blend(m, g, alpha, m_weight)
+    s, m = blend_square(s, g, alpha, s_weight), blend(m, g, alpha, m_weight)
     variance = correction * (s - correction * m * m)
     root = math.sqrt((floor if variance < floor else variance) + eps_root)
     p, (v,) = descend(p, g / (root + eps), (v,), c[7:])
@@ -178,7 +178,7 @@ def adam_apply(p: float, g: float, state: Numbers, c: Numbers) -> tuple[float, N
     m_rate, g_rate, beta1, m_weight, beta2, v_weight, eps_root, eps = c
     m, v, v_max = state
     m = blend(m, g, beta1, m_weight)
-    v = blend(v, g * g, beta2, v_weight)
+    v = blend_square(v, g, beta2, v_weight)
     v_max = v_max if v_max > v else v
     return p - (m_rate * m + g_rate * g) / (math.sqrt(v_max + eps_root) + eps), (m, v, v_max)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import numba  # noqa: F401 (threads that enter by different submodules find it half loaded)
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., object])

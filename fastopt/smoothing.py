@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,22 @@ from fastopt.kernels._views import call
 from fastopt.kernels.compiler import compile_kernel
 from fastopt.kernels.memory import pointer, read_tuple
 from fastopt.ranges import BELOW_ONE
+from fastopt.scalar import scalar
 
 _CALL_LIKE = (0,) * 7
+
+
+@scalar
+def _smooth_over_gaps(x: Any, out: Any, places: range, beta: float, corrected: int) -> None:
+    """One series. With the correction, earlier samples age during a gap, as they do in pandas."""
+    total, average, result = 0.0 if corrected else 1.0, 0.0, math.nan
+    for t in places:
+        if abs(x[t]) < math.inf:
+            total, average = blend(total, 1.0, beta, 1 - beta), blend(average, x[t], beta, 1 - beta)
+            result = average / total
+        elif corrected:
+            total, average = beta * total, beta * average
+        out[t] = result
 
 
 @cache
@@ -27,22 +42,36 @@ def _kernel(dtype: Any) -> int:
         for series in range(outer):
             # The average of a series of ones is 1 − βᵗ, the correction itself.
             total, average = 0.0 if corrected else 1.0, 0.0
-            start = series * length * inner
+            start, stop = series * length * inner, (series + 1) * length * inner
             if inner == 1:  # keeps the average in a register
-                for t in range(start, start + length):
+                for t in range(start, stop):
                     total = blend(total, 1.0, beta, weight)
                     average = blend(average, x[t], beta, weight)
                     out[t] = average / total
-                continue
-            for i in range(inner):
-                averages[i] = 0.0
-            for t in range(start, start + length * inner, inner):
-                total = blend(total, 1.0, beta, weight)
+            else:
                 for i in range(inner):
-                    averages[i] = blend(averages[i], x[t + i], beta, weight)
-                    out[t + i] = averages[i] / total
+                    averages[i] = 0.0
+                for t in range(start, stop, inner):
+                    total = blend(total, 1.0, beta, weight)
+                    for i in range(inner):
+                        averages[i] = blend(averages[i], x[t + i], beta, weight)
+                        out[t + i] = averages[i] / total
+            for i in range(inner):  # a gap anywhere has spoilt the last result
+                if not abs(out[stop - inner + i]) < math.inf:
+                    _smooth_over_gaps(x, out, range(start + i, stop, inner), beta, corrected)
 
     return compile_kernel(smooth, f"ewma_{dtype.__name__}")
+
+
+def _with_gaps_as_nan(series: Any) -> np.ndarray:
+    values = np.asarray(series)
+    if values.dtype == object and hasattr(series, "isna"):  # pandas' nullable types
+        values = np.where(series.isna(), None, values)  # type: ignore[call-overload]
+    if values.dtype == object and all(v is None or isinstance(v, Real) for v in values.flat):
+        values = values.astype(np.float64)
+    if isinstance(series, np.ma.MaskedArray) and values.dtype.kind in "biuf":
+        values = np.where(np.ma.getmaskarray(series), np.nan, values)
+    return values
 
 
 def ewma(
@@ -52,12 +81,14 @@ def ewma(
 
     With `bias_correction` the result is Vₜ/(1−βᵗ); the recurrence keeps the uncorrected value.
     Sums are float64. The result is float32 for float32 input, and float64 for any other.
+    A gap (NaN, infinity, None or a masked value) is skipped, and gets the last result.
 
     >>> ewma([40, 39], beta=0.98).round(4)
     array([40.    , 39.4949])
     """
     beta = BELOW_ONE.check("beta", beta)
-    values = np.asarray(series)
+    plain = type(series) is np.ndarray and series.dtype != object
+    values = np.asarray(series) if plain else _with_gaps_as_nan(series)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"series must hold real numbers, got dtype {values.dtype}")
     axis = normalize_axis_index(axis, values.ndim)

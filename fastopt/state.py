@@ -26,7 +26,7 @@ def check_params(groups: Iterable[tuple[Any, list[Any]]]) -> None:
     """Run every check of a step on (names, parameters), with each as its own gradient."""
     table = Table()
     for names, params in groups:
-        table.add(None, np.zeros(0), names, params, params, [], 0)
+        table.add(None, np.zeros(0), names, params, params, [], (1,) * len(params))
     table.check()
 
 
@@ -39,9 +39,12 @@ def _array_for(format_: Format, shape: Sequence[int], strides: Sequence[int]) ->
 
 
 class State:
-    """Zeroed state for one group. `arrays[slot][parameter]` is what the kernels update."""
+    """Zeroed state for one group. `arrays[slot][parameter]` is what the kernels update.
 
-    def __init__(self, params: Sequence[Any], variant: Variant) -> None:
+    `scratch` state is short-lived and not zeroed.
+    """
+
+    def __init__(self, params: Sequence[Any], variant: Variant, scratch: bool = False) -> None:
         self.slots, self._count = variant.slots, len(params)
         layouts = [layout_of(param) for param in params]
         self._device = device_for(layouts[0][0]) if params else host
@@ -53,8 +56,9 @@ class State:
         # The step counts come first: an int64 for each parameter.
         offsets, self.nbytes = carve([8 * len(params), *sizes])
         self._offsets = offsets[1:]
-        self._memory = self._device.zeros(self.nbytes)
-        self.counters_address = self._device.address(self._memory)
+        device, size = self._device, self.nbytes
+        self._memory = device.scratch(size, params[0]) if scratch and params else device.zeros(size)
+        self.counters = device.view(self._memory, 0, np.int64, (len(params),), (8,))
         self.arrays = self._views(self._device, self._memory)
 
     def _views(self, device: Any, memory: Any) -> list[list[Any]]:

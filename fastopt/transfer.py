@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from fastopt.functional import init_state, update
+from fastopt.functional import configure_given, update
 from fastopt.rule import Numbers, Rule, Slot
+from fastopt.state import State
 
 
 def copy_coefficients(step: int, lr: float = 0.0, from_slot: bool = False) -> Numbers:
@@ -41,7 +42,7 @@ def swapped_in(*by_device: Sequence[tuple[Any, Any]]) -> Iterator[None]:
     with ExitStack() as restore:
         for pairs in by_device:
             params, replacements = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-            originals = init_state(_RULES[0], params)["x"]
+            originals = State(params, configure_given(_RULES[0], {})[0], scratch=True).arrays[0]
             copy(params, originals, from_slot=False)
             restore.callback(copy, params, originals, from_slot=True)
             copy(params, replacements, from_slot=True)

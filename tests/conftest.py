@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import fastopt as fo
 from fastopt.cli import main
-from tests.devices import DEVICES
+from tests.devices import DEVICES, fake_driver
 
 settings.register_profile(
     "quick",
@@ -26,6 +26,11 @@ settings.load_profile("quick")
 def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="also run tests that need over 16 GB")
     parser.addoption("--device", action="append", choices=DEVICES, help="default: cpu")
+
+
+def pytest_configure(config):
+    if "emulator" in (config.getoption("device") or ()):
+        fake_driver()  # before Numba has looked for a real one
 
 
 def pytest_generate_tests(metafunc):

@@ -1,7 +1,5 @@
 """Where the optimizer tests put their arrays. Choose with `pytest --device`."""
 
-import os
-import warnings
 from functools import cache
 from types import SimpleNamespace
 
@@ -11,8 +9,6 @@ from ml_dtypes import bfloat16
 
 
 class Cpu:
-    slow = False
-
     def put(self, array):
         return np.array(array)
 
@@ -46,26 +42,15 @@ class Simulated:
 def fake_driver():
     from tests.fake_driver import FakeDriver
 
-    if os.environ.get("NUMBA_ENABLE_CUDASIM") != "1":
-        pytest.exit("--device simulator needs NUMBA_ENABLE_CUDASIM=1; use `make test-cuda`")
-    driver = FakeDriver()
-    from fastopt.kernels.cuda import kernel
-
-    kernel.compile_to_ptx = driver.compile_to_ptx
-    return driver
+    return FakeDriver()
 
 
-class Simulator(Cpu):
-    slow = True
-
+class Emulator(Cpu):
     def __init__(self):
-        self.driver, self.kept = fake_driver(), []
-        warnings.filterwarnings("ignore", category=RuntimeWarning)  # hashes overflow by design
+        self.driver = fake_driver()
 
     def put(self, array, **options):
-        # A real allocator orders reuse after queued work; keeping every array stands in for that.
-        self.kept.append(Simulated(np.array(array), **options))
-        return self.kept[-1]
+        return Simulated(np.array(array), **options)
 
     def get(self, array):
         self.driver.synchronize()
@@ -114,7 +99,7 @@ class NumbaGpu(Cpu):
 
 DEVICES = {
     "cpu": Cpu,
-    "simulator": Simulator,
+    "emulator": Emulator,
     "torch": TorchGpu,
     "cupy": CupyGpu,
     "numba": NumbaGpu,

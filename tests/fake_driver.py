@@ -1,4 +1,4 @@
-"""A stand-in for libcuda: host memory, queued streams, and kernels run in Numba's simulator.
+"""A stand-in for libcuda: host memory, queued streams, and real PTX run on the CPU.
 
 The real cuda-bindings load it, so the package's driver calls are marshalled as on a GPU. Work is
 queued and runs only when something waits for it, and then only what that wait depends on: a
@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.ptx.program import Program
+
 SHIM = """
 void* (*resolve)(const char*);
 int cuGetProcAddress_v2(const char* name, void** out, int version, long flags, int* status) {
@@ -21,7 +23,8 @@ int cuGetProcAddress_v2(const char* name, void** out, int version, long flags, i
     return 0;
 }
 """
-NOT_READY, INVALID_CONTEXT = 600, 201
+NOT_READY, INVALID_CONTEXT, NOT_SUPPORTED = 600, 201, 801
+CAPABILITIES = (9, 0), (8, 0), (7, 0)  # of the devices
 WORD = c_size_t
 
 
@@ -39,7 +42,7 @@ def takes(*types, context=True):
 
 class FakeDriver:
     def __init__(self):
-        self.memory, self.kernels, self.events, self.errors = {}, [], [None], []
+        self.memory, self.programs, self.events, self.errors = {}, [], [None], []
         self.queues, self.finished = defaultdict(list), Counter()
         self.calls, self.contexts, self.capturing = Counter(), [], set()
         self.launch_streams, self._callbacks = [], {}
@@ -55,8 +58,8 @@ class FakeDriver:
 
     def _resolve(self, name):
         method = getattr(self, name.decode(), None)
-        if method is None:
-            return None
+        if method is None:  # the bindings look up every function, and Numba probes a few
+            method = takes(context=False)(lambda: NOT_SUPPORTED)
 
         def entry(*args):
             self.calls[name.decode()] += 1
@@ -70,12 +73,6 @@ class FakeDriver:
 
         callback = self._callbacks.setdefault(name, ctypes.CFUNCTYPE(c_int, *method.types)(entry))
         return ctypes.cast(callback, c_void_p).value
-
-    def compile_to_ptx(self, kernel, capability):
-        from numba import cuda
-
-        self.kernels.append(cuda.jit(kernel))
-        return f".entry kernel_{len(self.kernels) - 1}("
 
     def allocate(self, nbytes):
         block = np.full(nbytes + 256, 0xA5, np.uint8)
@@ -100,7 +97,7 @@ class FakeDriver:
 
     @takes(WORD, context=False)
     def cuDeviceGetCount(self, out):
-        put(out, 2, c_int)
+        put(out, len(CAPABILITIES), c_int)
 
     @takes(WORD, c_int, context=False)
     def cuDeviceGet(self, out, number):
@@ -108,11 +105,40 @@ class FakeDriver:
 
     @takes(WORD, c_int, c_int, context=False)
     def cuDeviceGetAttribute(self, out, attribute, device):
-        put(out, {75: 9, 76: 0}[attribute], c_int)
+        put(out, CAPABILITIES[device][(75, 76).index(attribute)], c_int)
 
     @takes(WORD, c_int, context=False)
     def cuDevicePrimaryCtxRetain(self, out, device):
         put(out, device + 1)
+
+    @takes(c_int, context=False)
+    def cuDevicePrimaryCtxRelease(self, device):
+        pass
+
+    @takes(WORD, context=False)
+    def cuDriverGetVersion(self, out):
+        put(out, 13000, c_int)
+
+    @takes(WORD, c_int, c_int, context=False)
+    def cuDeviceGetName(self, out, size, device):
+        ctypes.memmove(out, b"Emulator\0", 9)
+
+    @takes(WORD, c_int, context=False)
+    def cuDeviceGetUuid(self, out, device):
+        ctypes.memset(out, device + 1, 16)
+
+    @takes(WORD, WORD)
+    def cuMemGetInfo(self, free, total):
+        put(free, 2**33)
+        put(total, 2**33)
+
+    @takes(WORD, context=False)
+    def cuCtxGetCurrent(self, out):
+        put(out, self.contexts[-1] if self.contexts else 0)
+
+    @takes(WORD, context=False)
+    def cuCtxSetCurrent(self, context):
+        self.contexts[-1:] = [context]
 
     @takes(WORD, context=False)
     def cuCtxPushCurrent(self, context):
@@ -200,19 +226,20 @@ class FakeDriver:
 
     @takes(WORD, c_char_p)
     def cuModuleLoadData(self, out, text):
-        assert text.startswith(b".entry")
-        put(out, 1)
+        self.programs.append(Program(text.decode()))
+        put(out, len(self.programs))
 
     @takes(WORD, WORD, c_char_p)
     def cuModuleGetFunction(self, out, module, name):
-        put(out, int(name.removeprefix(b"kernel_")) + 1)
+        assert self.programs[module - 1].name == name.decode()
+        put(out, module)
 
     @takes(WORD, *[c_uint] * 7, WORD, ctypes.POINTER(ctypes.POINTER(ctypes.c_int64)), WORD)
     def cuLaunchKernel(self, function, blocks, *rest):
         *shape, stream, arguments, _ = rest
         assert blocks > 0
         assert shape == [1, 1, 256, 1, 1, 0]
-        kernel, words = self.kernels[function - 1], [arguments[i][0] for i in range(5)]
+        program = self.programs[function - 1]
+        words = [arguments[at][0] for at in range(program.parameters)]
         self.launch_streams.append(stream)
-        # The simulator starts a Python thread for each GPU thread, so blocks are kept small.
-        self.queues[stream].append(lambda: kernel[blocks, 4](*words))
+        self.queues[stream].append(lambda: program.run(blocks, shape[2], words))

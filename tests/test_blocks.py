@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastopt as fo
-from fastopt.data import blocks, memory
+from fastopt.data import blocks
 from fastopt.data.synthetic import make_chunks
 from tests.test_fit import flat
 from tests.test_loader import epoch
@@ -41,8 +41,9 @@ def test_every_row_once_with_splits_ranks_and_resume(
 
 
 def test_each_window_reads_a_few_runs_and_is_a_fair_sample():
-    loader = fo.Loader(fo.Dataset(np.arange(10**6)), 50_000, "blocks", buffer_bytes=8 * 50_000)
-    windows = [[np.sort(rows) for (rows,) in loader] for _ in range(2)]
+    data = fo.Dataset(np.arange(10**6), np.zeros(10**6))
+    loader = fo.Loader(data, 50_000, "blocks", buffer_bytes=16 * 50_000)
+    windows = [[np.sort(rows) for rows, _ in loader] for _ in range(2)]
     for rows in windows[0]:
         assert (np.diff(rows) > 1).sum() <= 3 * 128  # a batch may reach into its neighbours
         assert (rows < 300_000).mean() == pytest.approx(0.3, abs=0.01)
@@ -65,6 +66,26 @@ def test_a_sorted_file_trains_as_well_as_with_a_true_shuffle(sorted_by_label):
     assert results[1] == pytest.approx(results[0], rel=0.01)
     assert results[1] == pytest.approx(model.evaluate(held_out)["loss"], rel=1e-6)
     assert held_out.compacted().mapped_bytes == sorted_by_label.mapped_bytes // 10
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_file_sorted_into_many_classes_gives_every_window_most_of_them(rng, split):
+    X, y = np.zeros((400_000, 32), np.float32), np.sort(rng.integers(0, 1000, 400_000))
+    data = fo.Dataset(X, y).split(0.1)[0] if split else fo.Dataset(X, y)
+    loader = fo.Loader(data, 10_000, "blocks", buffer_bytes=X.nbytes // 20)
+    batches = [labels for _, labels in loader]
+    assert min(len(np.unique(labels)) for labels in batches) > 950
+    assert_array_equal(np.sort(np.concatenate(batches)), np.sort(data[:][1]))
+    again = fo.Loader(data, 10_000)
+    again.load_state_dict(loader.state_dict())
+    assert_array_equal(next(iter(again))[1], next(iter(loader))[1])
+
+
+@pytest.mark.parametrize("classes", [2, None])
+def test_large_blocks_stay_where_they_mix_well(rng, classes):
+    y = np.arange(400_000) * classes // 400_000 if classes else rng.integers(0, 1000, 400_000)
+    data = fo.Dataset(np.zeros((400_000, 32), np.float32), y)
+    assert fo.Loader(data, shuffle="blocks", buffer_bytes=4 << 20).state_dict()["fine_blocks"] == 0
 
 
 @pytest.mark.parametrize("batch_size", [777, 100_000])
@@ -93,23 +114,6 @@ def test_blocks_are_chosen_by_memory_and_a_checkpoint_keeps_the_choice(
     model = fo.MLP([32, 1])
     model.standardize(train)
     assert_allclose(model.scaling, expected.scaling, atol=1e-12)
-
-
-@pytest.mark.parametrize(
-    ("membership", "files"),
-    [
-        ("0::/a/b\n", {"a/memory.max": "5000", "a/b/memory.max": "max"}),
-        ("0::/\n", {"memory.high": "5000"}),
-        ("5:cpu:/x\n4:memory:/docker/1\n", {"memory/memory.limit_in_bytes": "5000"}),
-    ],
-)
-def test_control_group_limits(tmp_path, monkeypatch, membership, files):
-    for name, text in (files | {"cgroup": membership}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(memory, "_ROOT", tmp_path)
-    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
-    assert memory.allowed_bytes() == 5000
 
 
 @pytest.mark.parametrize("width", [128, 100])

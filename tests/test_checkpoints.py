@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -90,6 +91,9 @@ def test_a_finished_run_is_reloaded_extended_or_followed(tmp_path):
     ("change", "name"),
     [
         ({"lr": 0.5}, "lr"),
+        ({"lr": fo.schedules.exponential(0.01)}, "lr"),
+        ({"eps": 1e-7}, "optimizer settings"),
+        ({"clip_norm": 1}, "clip_norm"),
         ({"batch_size": 9}, "batch_size"),
         ({"rule": fo.SGD}, "optimizer"),
         ({"data": (make_data()[0] + 1, make_data()[1])}, "data"),
@@ -101,6 +105,95 @@ def test_another_runs_checkpoint_is_refused(tmp_path, change, name):
     with pytest.raises(ValueError, match=f"another run: its {name} is"):
         fo.fit(*setup(**change), checkpoint=tmp_path / "run")
     assert (tmp_path / "run").read_bytes() == before
+
+
+def begin(path, run, finished, callback=None, **options):
+    """A run of three epochs, which unless `finished` is interrupted after the second."""
+
+    def after_epoch(history):
+        if callback:
+            callback(history)
+        if len(history.loss) == 2 and not finished:
+            raise KeyboardInterrupt
+
+    with nullcontext() if finished else pytest.raises(KeyboardInterrupt):
+        fo.fit(*run, 3, checkpoint=path, checkpoint_seconds=0, callback=after_epoch, **options)
+
+
+@pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (fo.schedules.cosine(0.01, 99), fo.schedules.cosine(0.02, 99)),
+        (fo.schedules.staircase(0.01, epochs=900), fo.schedules.staircase(0.01, epochs=901)),
+        (fo.schedules.warmup(lambda _: 0.01, 2), fo.schedules.warmup(lambda _: 0.02, 2)),
+        (lambda _: 0.01, lambda step: 0.01 if step != 5 else 0.0100001),
+    ],
+)
+def test_another_schedule_is_refused_and_the_same_is_not(tmp_path, finished, first, second):
+    begin(tmp_path / "run", setup(lr=first), finished)
+    with pytest.raises(ValueError, match="another run: its lr is"):
+        fo.fit(*setup(lr=second), 3, checkpoint=tmp_path / "run")
+    resumed = fo.fit(*setup(lr=first), 3, checkpoint=tmp_path / "run")
+    assert resumed.loss == fo.fit(*setup(lr=first), 3).loss
+
+
+def test_a_rate_that_a_callback_set_is_resumed(tmp_path):
+    def setting(run, lr):
+        return lambda history: setattr(run[1], "lr", lr)
+
+    unbroken, run, again = (setup(lr=lambda step: 0.01) for _ in range(3))
+    expected = fo.fit(*unbroken, 3, callback=setting(unbroken, 0.1))
+    begin(tmp_path / "run", run, False, setting(run, 0.1))
+    assert fo.fit(*again, 3, checkpoint=tmp_path / "run").loss == expected.loss
+    begin(tmp_path / "other", run := setup(), False, setting(run, fo.schedules.cosine(0.1, 50)))
+    with pytest.raises(ValueError, match="a schedule that a callback set"):
+        fo.fit(*setup(), 3, checkpoint=tmp_path / "other")
+
+
+@pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.parametrize("array", range(5))
+def test_one_changed_value_in_large_data_is_refused(tmp_path, array, finished):
+    arrays = [*make_data(1_100_000), np.ones(1_100_000), *make_data(90)]
+
+    def call():
+        return setup(arrays[:3], batch_size=50_000), {"validation": fo.Dataset(*arrays[3:])}
+
+    run, options = call()
+    begin(tmp_path / "run", run, finished, **options)
+    arrays[array][-7] = 1 - arrays[array][-7]
+    run, options = call()
+    with pytest.raises(ValueError, match=f"its {'validation ' * (array > 2)}data is"):
+        fo.fit(*run, 3, checkpoint=tmp_path / "run", **options)
+
+
+def test_an_unfinished_run_from_another_start_is_refused(tmp_path):
+    begin(path := tmp_path / "run", setup(), False)
+    runs = [list(setup()) for _ in range(5)]
+    runs[0][0].params[0] += 1
+    runs[1][0].standardize(runs[1][2].dataset)
+    runs[2][1] = fo.Adam(runs[2][0].params[2:], 0.01)
+    runs[3][2] = fo.Loader(runs[3][2].dataset, 64, "blocks")
+    list(runs[4][2])
+    for run in runs:
+        with pytest.raises(ValueError, match="another run"):
+            fo.fit(*run, 3, checkpoint=path)
+    model = fo.MLP.load(path)
+    resumed = fo.fit(model, fo.Adam(model.params, 0.01), setup()[2], 3, checkpoint=path)
+    assert resumed.loss == fo.fit(*setup(), 3).loss
+    with pytest.raises(ValueError, match="epochs is already 3"):
+        fo.fit(*setup(), 2, checkpoint=path)
+
+
+def test_a_look_at_one_batch_does_not_spoil_resuming(tmp_path):
+    unbroken, killed, resumed = runs = [setup() for _ in range(3)]
+    for run in runs:
+        next(iter(run[2]))
+    fo.fit(*unbroken, 3)
+    with pytest.raises(ZeroDivisionError):  # only the save at the start has been made
+        fo.fit(*killed, 3, checkpoint=tmp_path / "run", callback=lambda _: 1 / 0)
+    fo.fit(*resumed, 3, checkpoint=tmp_path / "run")
+    assert_array_equal(flat(resumed[0]), flat(unbroken[0]))
 
 
 def test_a_bad_path_fails_before_training(tmp_path):

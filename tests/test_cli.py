@@ -92,7 +92,12 @@ def test_resume_gives_the_same_model(cli, houses, monkeypatch):
         patch.setattr(fo.History, "add_steps", interrupting)
         assert "--resume" in cli(f"{command} m", 130)
     assert "unfinished run" in cli(f"{command} m", 1)
+    assert_allclose(fo.MLP.load("m.checkpoint").predict(houses), houses.price, 0.2)
+    assert "its lr is" in cli(f"{command} m --resume --lr 0.1", 1)
     assert "Resuming" in cli(f"{command} m --resume")
+    finished = os.stat("m").st_ino
+    assert "left as it is" in cli(f"{command} m --resume")
+    assert os.stat("m").st_ino == finished
     assert_array_equal(fo.MLP.load("m").predict(houses), fo.MLP.load("whole").predict(houses))
 
 

@@ -4,17 +4,14 @@ import itertools
 import re
 import shutil
 import subprocess
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
-import numba
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from numpy.testing import assert_array_equal
 
 import fastopt as fo
 from fastopt.functional import configure
-from fastopt.kernels._table import FIELDS
 from fastopt.kernels._views import layout_of
 from fastopt.kernels.formats import FORMATS
 from tests.reference import OPTIONS
@@ -124,34 +121,4 @@ def test_update_kernels(compile_and_assemble, case):
 def test_norm_kernels(compile_and_assemble, capability):
     for format_ in FORMATS[1:5]:
         assert "ld.global.v" in compile_and_assemble(kernels.norm_kernel(format_), capability)
-    assert "add.f64" in compile_and_assemble(kernels.total_kernel, capability)
-
-
-def on_the_cpu(kernel):
-    """The kernel as one thread of one block, compiled with the types that the simulator lacks."""
-
-    def module(**members):
-        made = ModuleType("stand_in")
-        vars(made).update(members)
-        return made
-
-    nothing, arrays = numba.njit(lambda: None), module(array=np.zeros)
-    indices = {"threadIdx": module(x=0), "blockIdx": module(x=0), "blockDim": module(x=1)}
-    cuda = module(**indices, shared=arrays, local=arrays, syncthreads=nothing, threadfence=nothing)
-    names = kernel.__globals__ | {"cuda": cuda}
-    return numba.njit(FunctionType(kernel.__code__, names, closure=kernel.__closure__))
-
-
-@pytest.mark.parametrize("case", COVER[:12], ids=name_of)
-def test_the_typed_kernel_gives_the_cpu_kernels_bits(rng, case):
-    kernel = on_the_cpu(kernels.update_kernel(spec_of(optimizer_for(case, np.zeros(1, case[1])))))
-    for cut in (lambda a: a[0], lambda a: a[:, 1::3].T):
-        start, grad = (rng.standard_normal((3, 101)).astype(case[1]) for _ in "ab")
-        ours, expected = (optimizer_for(case, cut(start.copy())) for _ in "ab")
-        for _ in range(3):
-            expected.step(cut(grad))
-            rows, layouts = ours.table([[cut(grad)]]).export()
-            kernel(rows.ctypes.data, 1, layouts.ctypes.data, 0, 0)
-            assert rows[0, FIELDS.index("arrivals")] == 1
-        assert_array_equal(ours.params[0].astype(float), expected.params[0].astype(float))
-        np.testing.assert_equal(ours.state_dict()["groups"], expected.state_dict()["groups"])
+    assert "add.f64" in compile_and_assemble(kernels.TOTAL_KERNEL, capability)

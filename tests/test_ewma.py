@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -45,3 +46,27 @@ def test_empty_and_bad_input():
         fo.ewma(["a"])
     with pytest.raises(np.exceptions.AxisError):
         fo.ewma([1.0], axis=1)
+
+
+@pytest.mark.parametrize("shape", [(300,), (300, 4)])
+def test_gaps_are_skipped_as_in_pandas(rng, shape):
+    values = np.where(rng.random(shape) < 0.3, np.nan, rng.random(shape))
+    values[:2], values[50:200], values[250] = np.nan, np.nan, np.inf
+    frame, gaps = pd.DataFrame(values), ~np.isfinite(values)
+    expected = frame.ewm(alpha=0.1).mean().to_numpy().reshape(shape)
+    masked, listed = (
+        np.ma.masked_array(np.where(gaps, -999, values), gaps),
+        np.where(gaps, None, values),
+    )
+    for series in (
+        values,
+        np.asfortranarray(values),
+        masked,
+        listed.tolist(),
+        frame.astype("Float64"),
+    ):
+        assert_allclose(fo.ewma(series, 0.9).reshape(shape), expected, 1e-12)
+
+
+def test_without_the_correction_a_gap_changes_nothing():
+    assert_allclose(fo.ewma([4, np.nan, 4], 0.5, bias_correction=False), [2, 2, 3])

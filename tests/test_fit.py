@@ -181,6 +181,43 @@ def test_bad_data_is_named_and_nothing_changes(loss, array, at, value, message, 
     assert (optimizer.steps, loader.state_dict()["batch"], model.scaling) == (0, 0, None)
 
 
+def test_a_ranks_loader_is_refused():
+    model, optimizer, loader = setup()
+    with pytest.raises(ValueError, match="only 1/4 of the rows"):
+        fo.fit(model, optimizer, fo.Loader(loader.dataset, world_size=4))
+
+
+def test_the_loss_of_an_epoch_begun_earlier_is_the_mean_of_the_rows_seen():
+    model, optimizer, loader = setup(lr=0)
+    batches = iter(loader)
+    next(batches), next(batches)
+    saved, rest = loader.state_dict(), fo.Dataset(*map(np.concatenate, zip(*batches, strict=True)))
+    loader.load_state_dict(saved)
+    expected = [model.evaluate(data)["loss"] for data in (rest, loader.dataset)]
+    assert fo.fit(model, optimizer, loader, 2).loss == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("patience", [None, 9])
+def test_the_average_is_what_is_validated_and_what_patience_keeps(patience):
+    (model, *rest), (twin, optimizer, loader) = (setup(lr=0.3, ema=0.9) for _ in "ab")
+    held_out, losses, averages = fo.Dataset(*make_data(90)), [], []
+    history = fo.fit(model, *rest, 5, validation=held_out, patience=patience)
+    for _ in range(5):
+        fo.fit(twin, optimizer, loader)
+        with optimizer.averaged():
+            losses.append(twin.evaluate(held_out)["loss"])
+            averages.append(flat(twin))
+    assert history.val_loss == losses
+    assert_array_equal(flat(model), averages[np.argmin(losses)] if patience else flat(twin))
+
+
+@pytest.mark.parametrize("name", ["dataset", "batch_size", "drop_last"])
+def test_a_callback_cannot_swap_what_the_loader_is_built_on(name):
+    *run, loader = setup()
+    with pytest.raises(ValueError, match=f"{name} is fixed when the Loader is made"):
+        fo.fit(*run, loader, 2, callback=lambda _: setattr(loader, name, getattr(loader, name)))
+
+
 def test_bad_arguments():
     model, optimizer, loader = setup()
     with pytest.raises(ValueError, match="made from this model's params"):

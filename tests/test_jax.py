@@ -1,3 +1,4 @@
+import dataclasses
 import inspect
 
 import jax
@@ -8,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastopt.jax
+from fastopt.rules import Rule
 
 CASES = [
     ("sgd", {}),
@@ -114,3 +116,48 @@ def test_a_schedule_may_round_below_zero():
     optimizer, x = fastopt.jax.adam(optax.linear_schedule(1e-3, 0.0, 1000)), jnp.ones(4)
     state = optimizer.init(x)._replace(count=jnp.int32(1000))
     assert_allclose(jax.jit(optimizer.step)(x, x, state)[0], 1)
+
+
+def test_rules_whose_functions_share_their_names_keep_their_own_kernels():
+    def rule(sign):
+        return Rule("mine", lambda step, lr=1.0: (lr,), lambda p, g, s, c: (p + sign * g, ()))
+
+    for sign in (1, -1):
+        optimizer, x = fastopt.jax.Optimizer(rule(sign), 1.0, {}), jnp.ones(2)
+        assert_array_equal(optimizer.step(x, x, optimizer.init(x))[0], 1 + sign)
+
+
+def test_a_mask_may_be_a_callable_pytree():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Affine:
+        w: jax.Array
+        b: jax.Array
+
+        def __call__(self, x):
+            return x * self.w + self.b
+
+    model, zeros = Affine(jnp.ones(1), jnp.ones(1)), Affine(jnp.zeros(1), jnp.zeros(1))
+    for mask in (Affine(True, False), lambda _: Affine(True, False)):
+        optimizer = fastopt.jax.adamw(1.0, weight_decay=0.5, mask=mask)
+        stepped = optimizer.step(model, zeros, optimizer.init(model))[0]
+        assert (stepped.w, stepped.b) == (0.5, 1)
+
+
+def test_sharded_parameters_and_state_stay_sharded(python):
+    program = """
+        import jax, fastopt.jax
+        from jax.sharding import AxisType, NamedSharding, PartitionSpec
+        adam, start = fastopt.jax.adam(0.5), np.arange(1, 33, dtype="f").reshape(8, 4)
+        for kind in (AxisType.Auto, AxisType.Explicit):
+            mesh = jax.make_mesh((4,), ("x",), (kind,))
+            grad = jax.device_put(start, NamedSharding(mesh, PartitionSpec("x")))
+            for step in (adam.step, jax.jit(adam.step)):
+                with jax.set_mesh(mesh):
+                    param, state = step(grad, grad, adam.init(grad))
+                    param, state = step(param, grad, state)
+                assert np.allclose(param, start - 1, atol=1e-5)
+                print({a.addressable_shards[0].data.shape for a in (param, *state.slots.values())})
+    """
+    printed = python(program, XLA_FLAGS="--xla_force_host_platform_device_count=4")
+    assert printed.splitlines() == ["{(2, 4)}"] * 4

@@ -29,7 +29,7 @@ def check_against_reference(device, rng, base, cut, make_grad=None):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_every_element_moves_once_and_no_neighbour(device, rng, dtype):
-    lengths = [0, 1, 7, 8, 9, 63, 65, 0, 8191, 8192, 8193] + ([] if device.slow else [100_003])
+    lengths = [0, 1, 7, 8, 9, 63, 65, 0, 8191, 8192, 8193, 100_003]
     starts = np.cumsum([1] + [length + 3 for length in lengths]).tolist()
     base = rng.standard_normal(starts[-1]).astype(dtype)
     spans = list(zip(starts, lengths, strict=False))
@@ -57,7 +57,7 @@ VIEWS = {
 @pytest.mark.parametrize("transposed_grad", [False, True])
 @pytest.mark.parametrize("view", VIEWS)
 def test_strided_views(device, rng, view, transposed_grad):
-    base = rng.standard_normal((3, 4, 33) if device.slow else (7, 130, 65)).astype(np.float32)
+    base = rng.standard_normal((7, 130, 65)).astype(np.float32)
 
     def other_layout(grad):
         return (

@@ -247,10 +247,31 @@ def test_bad_arguments():
         fo.MLP([3, 1]).predict(type("OnGpu", (), {"__cuda_array_interface__": {}})())
 
 
-def test_auc_of_many_rows_comes_from_a_fair_sample(monkeypatch):
-    model, X, _ = problem([3, 1], rows=300_000)
-    y = np.arange(len(X)) >= 100_000
-    X[y] += 0.5 * model.params[0][:, 0]
-    exact = model.evaluate(fo.Dataset(X, y))["auc"]
-    monkeypatch.setattr("fastopt.train.metrics.AUC_ROWS", 50_000)
-    assert 0 < abs(model.evaluate(fo.Dataset(X, y))["auc"] - exact) < 0.01
+@pytest.mark.parametrize("positives", [20, 300_000, 999_980])
+@pytest.mark.parametrize("scores", ["spread", "sorted", "narrow", "tied"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_auc_of_many_rows(rng, monkeypatch, positives, scores, weighted):
+    monkeypatch.setattr("fastopt.train.auc._MOST_POINTS", 8192)  # so that summaries are merged too
+    y = rng.permutation(10**6) < positives
+    x = rng.standard_normal(len(y), np.float32) + y
+    x = {"spread": x, "sorted": x, "narrow": x * 1e-4 - 5, "tied": x.round()}[scores]
+    order = np.argsort(x) if scores == "sorted" else slice(None)
+    weights = [rng.pareto(1, len(y))] * weighted
+    model = fo.MLP([1, 1])
+    model.params[0] = [[1]]
+    found = model.evaluate(fo.Dataset(x[order], y[order], *(w[order] for w in weights)))["auc"]
+    totals = [
+        np.bincount(np.unique(x, return_inverse=True)[1], side * (weights or [1])[0])
+        for side in (y, ~y)
+    ]
+    exact = (
+        (totals[0] * (totals[1].cumsum() - totals[1] / 2)).sum() / totals[0].sum() / totals[1].sum()
+    )
+    assert found == pytest.approx(exact, abs=3e-4)
+
+
+@pytest.mark.parametrize("name", ["sizes", "loss", "activation", "dtype"])
+def test_what_kernels_are_built_on_cannot_be_assigned(name):
+    model = pickle.loads(pickle.dumps(fo.MLP([3, 1])))
+    with pytest.raises(AttributeError, match=f"{name} is fixed when the MLP is made"):
+        setattr(model, name, getattr(model, name))

@@ -217,3 +217,15 @@ def test_a_setting_cannot_be_assigned_to_no_effect():
     for name in ("momentum", "clip_norm"):
         with pytest.raises(AttributeError, match="only lr can be set"):
             setattr(fo.SGD(np.zeros(1)), name, 0.5)
+
+
+def test_nothing_else_can_be_assigned_to_no_effect():
+    optimizer = fo.Adam(np.zeros(2))
+    with pytest.raises(AttributeError, match="rule is fixed"):
+        optimizer.rule = fo.rules.sgd
+    with pytest.raises(AttributeError):
+        optimizer.groups[0].weight_decay = 0.1
+    with pytest.raises(TypeError):
+        optimizer.groups[0].settings["weight_decay"] = 0.1
+    with pytest.raises(ValueError, match="steps must be at least 0"):
+        optimizer.steps = -1

@@ -26,7 +26,7 @@ def test_clipping_and_averaging_match_float64(device, rng, name):
     groups = [{"params": params[:1]}, {"params": params[1:]}]
     optimizer = getattr(fo, name)(groups, clip_norm=2.0, ema=0.9, **settings)
     references, averages = [Reference(name, start, **settings) for start in starts], [0, 0, 0]
-    steps = 3 if device.slow else 100
+    steps = 100
     for step in range(steps):
         size = 3 if step % 2 else 0.01
         grads = [np.asfortranarray(size * rng.standard_normal(s.shape), s.dtype) for s in starts]
@@ -48,7 +48,7 @@ def test_clipping_and_averaging_match_float64(device, rng, name):
 
 
 def test_clipping_matches_torch_over_many_blocks(device, rng):
-    grad = rng.standard_normal(20_003 if device.slow else 3_000_001, np.float32)
+    grad = rng.standard_normal(3_000_001, np.float32)
     param, tensor = device.put(np.zeros_like(grad)), torch.zeros(len(grad), dtype=torch.float64)
     tensor.grad = torch.tensor(grad, dtype=torch.float64)
     optimizer = fo.SGD(param, lr=1, clip_norm=5)
@@ -57,6 +57,67 @@ def test_clipping_matches_torch_over_many_blocks(device, rng):
         torch.nn.utils.clip_grad_norm_(tensor, 5).item(), 1e-6
     )
     assert_allclose(device.get(param), -tensor.grad, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [("f", 3e19), ("f", 3e38), (bfloat16, 2.0**127), ("d", 1e160), ("d", 1e305)]
+)
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_huge_finite_gradient_is_clipped_and_stepped(device, dtype, size, step):
+    params = device.put_all([np.zeros(40_000, dtype), np.zeros(3, "f")])
+    grad = device.put(np.full(40_000 * step, size, dtype))[::step]
+    optimizer = fo.SGD(params, lr=1, clip_norm=100)
+    optimizer.step([grad, device.put(np.ones(3, "f"))])
+    assert (optimizer.skipped, optimizer.grad_norm) == (0, pytest.approx(200 * size, 1e-5))
+    assert_allclose(device.get(params[0]).astype(float), -0.5, 0.01 if dtype is bfloat16 else 1e-5)
+
+
+@pytest.mark.parametrize("name", ["Adam", "RMSprop", "Adagrad"])
+@pytest.mark.parametrize(
+    ("size", "eps"), [(1e-18, 0), (1e-19, 1e-30), (1.5e19, 1e-8), (3e19, 1e-8)]
+)
+def test_gradients_whose_squares_barely_fit_move_as_in_torch(device, name, size, eps):
+    param, tensor = device.put(np.zeros(20_000, "f")), torch.zeros(20_000)
+    tensor.grad = torch.full_like(tensor, size)
+    getattr(fo, name)(param, eps=eps).step(device.put(tensor.grad.numpy()))
+    getattr(torch.optim, name)([tensor], eps=eps).step()
+    assert_allclose(device.get(param), tensor.numpy(), 1e-3)
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_100_skips_in_a_row_raise_and_name_the_parameter(device, bare):
+    params = {name: device.put(np.ones(9000, "f")) for name in "abc"}
+    good = {name: device.put(np.ones(9000, "f")) for name in "abc"}
+    bad = good | {"b": device.put(np.append(np.ones(8999), np.nan).astype("f"))}
+    optimizer = fo.SGD(params, clip_norm=1.0)
+
+    def steps(grads, count):
+        for _ in range(count):
+            if bare:
+                fo.update(fo.rules.sgd, params, grads, {}, step=1, clip_norm=1.0)
+            else:
+                optimizer.step(grads)
+            device.get(params["a"])
+
+    steps(bad, 99)
+    steps(good, 1)
+    steps(bad, 99)
+    with pytest.raises(FloatingPointError, match=r"100 steps in a row.*parameter 'b' is not"):
+        steps(bad, 2)  # a GPU tells the host at the next step
+
+
+def test_a_slow_average_reaches_the_weights():
+    param, zero = np.float32([1, -300, 1e-3, 0.999] * 16), np.zeros(64, "f")
+    optimizer, exact, target = fo.SGD(param, ema=0.9999), param.astype(float), param * 1.0004
+    optimizer.step(zero)
+    saved = optimizer.state_dict()
+    saved["groups"][0]["steps"][:] = 10**6
+    optimizer.load_state_dict(saved)
+    param[:] = target
+    for _ in range(30_000):
+        optimizer.step(zero)
+    with optimizer.averaged():
+        assert_allclose(param, target + (exact - target) * 0.9999**30_000, 1e-5)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -92,7 +153,7 @@ def test_averaged_restores_every_bit_even_after_an_error(device, dtype):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16])
 def test_16_bit_formats_decode_and_round_like_numpy(device, rng, dtype):
-    every = np.arange(0, 2**16, 257 if device.slow else 1, dtype=np.uint16).view(dtype)
+    every = np.arange(0, 2**16, 1, dtype=np.uint16).view(dtype)
     wide = device.put(np.zeros(len(every), np.float32))
     copy([device.put(every)], [wide], from_slot=False)
     assert_array_equal(device.get(wide), every.astype(np.float32))
@@ -154,7 +215,7 @@ def test_a_second_moment_too_small_for_its_tile_never_becomes_zero():
 @pytest.mark.parametrize("state_dtype", [None, "bfloat16", "int8"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, bfloat16, np.float16])
 def test_every_format_follows_float64_and_the_cpu(device, rng, dtype, state_dtype):
-    base = rng.standard_normal((12, 70 if device.slow else 7000)).astype(dtype)
+    base = rng.standard_normal((12, 7000)).astype(dtype)
     memory, twin = device.put(base), base.copy()
     views = [lambda a: a[:1], lambda a: a[1:3, 1::2], lambda a: a[3:6].T]
     options = {"lr": 0.05, "state_dtype": state_dtype}

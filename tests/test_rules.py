@@ -30,7 +30,7 @@ def test_100_steps_match_float64_and_torch(device, rng, name, settings, dtype):
     optimizer = getattr(fo, name)(param, **settings)
     tensor = torch.tensor(start)
     peer = getattr(torch.optim, name)([tensor], **settings) if hasattr(torch.optim, name) else None
-    for _ in range(4 if device.slow else 100):
+    for _ in range(100):
         grad = (rng.standard_normal(67) + 0.2).astype(dtype)
         optimizer.step(device.put(grad))
         reference.step(grad)

@@ -1,7 +1,11 @@
 """Threads, forks, floating-point modes and the compilation cache."""
 
+import os
 import shutil
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +13,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastopt as fo
+from fastopt.kernels import limits
+from tests.test_fit import make_data, setup
 
 
 def run_adam(steps=20):
@@ -31,6 +37,108 @@ def test_several_threads_step_at_once():
     with ThreadPoolExecutor(4) as pool:
         for result in list(pool.map(run_adam, [300] * 4)):
             assert_array_equal(result, run_adam(300))
+
+
+@pytest.mark.parametrize("framework", [False, True])
+def test_threads_that_share_an_optimizer_lose_no_step(framework):
+    param, grad = np.zeros(50_000), np.ones(50_000)
+    if framework:
+        import torch
+
+        from fastopt.torch import SGD
+
+        (tensor := torch.from_numpy(param)).grad = torch.from_numpy(grad)
+        step = SGD([tensor], lr=1).step
+    else:
+        step = partial(fo.SGD(param, lr=1).step, grad)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: step(), range(2000)))
+    assert_array_equal(param, -2000)
+
+
+def test_loading_a_state_from_another_thread_waits_for_the_epoch():
+    def schedule(step):
+        if step == 0 and not loading.ident:
+            loading.start()
+            loading.join(0.2)
+            assert loading.is_alive()
+        return 0.01
+
+    model, optimizer, loader = setup(make_data(), fo.SGD, schedule)
+    loading = threading.Thread(target=optimizer.load_state_dict, args=(optimizer.state_dict(),))
+    fo.fit(model, optimizer, loader)
+    loading.join()
+    assert optimizer.steps == 0
+
+
+def test_a_table_keeps_the_state_that_it_writes_to():
+    optimizer = fo.SGD(param := np.zeros(3))
+    table, counters = optimizer.table([[param]]), weakref.ref(optimizer.groups[0].state.counters)
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert counters() is not None
+    del table
+    assert counters() is None
+
+
+def test_first_uses_from_many_threads_at_once(python):
+    program = """
+        import pickle
+        from concurrent.futures import ThreadPoolExecutor
+        from importlib import import_module
+        X = np.ones((5, 2))
+        uses = [
+            lambda: fo.Adam(X.copy()).step(X),
+            lambda: fo.MLP([2, 1]).predict(X),
+            lambda: fo.ewma(X),
+            lambda: pickle.loads(b"cfastopt.train.model\\nMLP\\n."),
+            lambda: import_module("fastopt.rules"),
+            lambda: import_module("fastopt.optimizers"),
+        ]
+        print(len(list(ThreadPoolExecutor(6).map(lambda use: use(), uses))))
+    """
+    assert [python(program) for _ in range(4)] == ["6"] * 4
+
+
+@pytest.mark.parametrize("delay", [0.05, 0.8])
+def test_a_fork_while_another_thread_loads_or_compiles(python, tmp_path, delay):
+    program = f"""
+        import os, signal, threading, time
+        step = lambda: fo.Adam(np.ones(3)).step(np.ones(3))
+        threading.Thread(target=step).start()
+        time.sleep({delay})
+        if os.fork() == 0:
+            signal.alarm(60)
+            step()
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert python(program, NUMBA_CACHE_DIR=tmp_path) == "0"
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/a/b", {"a/memory.max": "5000", "a/b/memory.max": "max", "a/cpu.max": "25 10"}, 2),
+        ("0::/", {"memory.high": "5000", "cpu.max": "max 100000"}, 64),
+        (
+            "5:cpu,cpuacct:/x\n4:memory:/docker/1\n",
+            {
+                "memory/memory.limit_in_bytes": "5000",
+                "cpu/cpu.cfs_quota_us": "5",
+                "cpu/cpu.cfs_period_us": "10",
+            },
+            1,
+        ),
+    ],
+)
+def test_a_containers_limits(tmp_path, monkeypatch, membership, files, cores):
+    for name, text in (files | {"cgroup": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(limits, "_ROOT", tmp_path)
+    monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert (limits.allowed_bytes(), limits.allowed_cores()) == (5000, cores)
 
 
 def test_a_forked_child_steps_and_loads(python):
@@ -104,6 +212,16 @@ def test_the_cache_notices_a_change_in_a_callee(python, tmp_path, monkeypatch):
     source = tmp_path / "fastopt" / "averaging.py"
     source.write_text(source.read_text().replace("weight * sample", "sample"))
     assert python(STEP.format("f", "Momentum")) == "-1.0"
+
+
+@pytest.mark.parametrize(("ending", "kept"), [("nbi", 0), ("nbi", 30), ("nbc", 0), ("nbc", 999)])
+def test_a_damaged_cache_file_is_made_again(python, tmp_path, ending, kept):
+    python(STEP.format("f", "SGD"), NUMBA_CACHE_DIR=tmp_path)
+    os.truncate(next(tmp_path.rglob(f"*.{ending}")), kept)
+    assert python(STEP.format("f", "SGD"), NUMBA_CACHE_DIR=tmp_path) == "-1.0"
+    assert "data loaded" in python(
+        STEP.format("f", "SGD"), NUMBA_CACHE_DIR=tmp_path, NUMBA_DEBUG_CACHE=1
+    )
 
 
 def test_with_no_writable_cache_folder(python):

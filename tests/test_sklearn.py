@@ -113,3 +113,67 @@ def test_held_out_quality_is_no_worse(name, load):
 def test_what_cannot_be_honoured_is_refused(settings):
     with pytest.raises(ValueError, match=f"does not support {next(iter(settings))}="):
         MLPRegressor(**settings).fit(X, X[:, 0])
+
+
+def put_back(estimator):
+    kept = estimator.coefs_
+    estimator.coefs_ = [np.zeros_like(weights) for weights in kept]
+    estimator.predict(X)
+    estimator.coefs_ = kept
+    return estimator
+
+
+def without_a_fit(estimator):
+    other = type(estimator)(**estimator.get_params())
+    other.coefs_, other.intercepts_ = estimator.coefs_, estimator.intercepts_
+    other.n_layers_, other.n_outputs_, other.out_activation_ = 3, 1, "identity"
+    return other
+
+
+def assign_then_edit(estimator):
+    estimator.coefs_[0] = mine = np.ones((5, 4))
+    estimator.predict(X)
+    mine[0] = -1
+    return pickle.loads(pickle.dumps(estimator))
+
+
+def edit_in_place(estimator):
+    estimator = pickle.loads(pickle.dumps(estimator))
+    estimator.intercepts_[1][...] += 3
+    return estimator
+
+
+def prune_a_unit(estimator):
+    estimator.coefs_ = [estimator.coefs_[0][:, 1:], estimator.coefs_[1][1:]]
+    estimator.intercepts_[0] = estimator.intercepts_[0][1:]
+    return estimator
+
+
+def change_the_activation(estimator):
+    return estimator.set_params(activation="tanh")
+
+
+def assign_then_train(estimator):
+    estimator.coefs_ = [weights / 2 for weights in estimator.coefs_]
+    return estimator.set_params(warm_start=True).fit(X, X[:, 0])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        put_back,
+        without_a_fit,
+        assign_then_edit,
+        edit_in_place,
+        prune_a_unit,
+        change_the_activation,
+        assign_then_train,
+    ],
+)
+def test_weights_changed_by_hand_act_as_in_scikit_learn(change):
+    options = {"hidden_layer_sizes": (4,), "max_iter": 3, "shuffle": False, "random_state": 0}
+    ours, theirs = (
+        change(kind(**options).fit(X, X[:, 0])).predict(X)
+        for kind in (MLPRegressor, neural_network.MLPRegressor)
+    )
+    assert_allclose(ours, theirs, 1e-6)

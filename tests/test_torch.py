@@ -1,4 +1,5 @@
 import copy
+import inspect
 import io
 import pickle
 
@@ -237,7 +238,7 @@ def test_what_is_unsupported_is_refused_by_name():
     for name in ("capturable", "differentiable"):
         with pytest.raises(ValueError, match=f"{name}=True"):
             ft.Adam(embedding.parameters(), **{name: True})
-    with pytest.raises(TypeError, match="no setting 'beta'"):
+    with pytest.raises(TypeError, match="argument 'beta'"):
         ft.Lion(embedding.parameters(), beta=0.5)
     with pytest.raises(ValueError, match="all groups must agree"):
         ft.SGD([{"params": torch.zeros(1), "clip_norm": 1}, {"params": torch.zeros(1)}])
@@ -270,3 +271,61 @@ def test_options_that_a_checkpoint_lacks_stay_in_force():
     train(net, optimizer, [1])
     assert optimizer.grad_norm > 0
     assert set(optimizer.state[net[0].bias]) == {"step", "exp_avg_int8", "exp_avg_sq_int8", "ema"}
+
+
+@pytest.mark.parametrize("name", SHARED)
+def test_signatures_are_torchs_and_then_the_extras(name):
+    ours, theirs = (
+        [
+            (p.name, p.kind, p.default)
+            for p in inspect.signature(getattr(m, name)).parameters.values()
+        ]
+        for m in (ft, torch.optim)
+    )
+    assert ours[:-4] == theirs
+    assert {name: default for name, _, default in ours[-4:]} == ft.optimizer.EXTRAS
+
+
+@pytest.mark.parametrize("reload", [False, True])
+def test_an_average_switched_off_and_on_starts_again(reload):
+    (param := torch.zeros(1)).grad = -torch.ones(1)
+    optimizer = ft.SGD([param], lr=1, ema=0.5)
+    for ema, steps in ((0.5, 50), (None, 50), (0.5, 1)):
+        optimizer.param_groups[0]["ema"] = ema
+        for _ in range(steps):
+            optimizer.step()
+        if reload:
+            optimizer.load_state_dict(optimizer.state_dict())
+    with optimizer.averaged():
+        assert param.item() == pytest.approx(100.5)
+
+
+@pytest.mark.parametrize("count", [0, 3, 3.0, torch.tensor(0.0), torch.tensor(3)])
+def test_a_step_count_set_by_hand_takes_effect(count):
+    results = []
+    for (net, optimizer), value in zip(pair("Adam"), (count, float(count)), strict=True):
+        train(net, optimizer, range(5))
+        for state in optimizer.state.values():
+            state["step"] = torch.tensor(value) if results else copy.deepcopy(value)
+        results.append(train(net, optimizer, range(5, 7)))
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("count", [-1, torch.tensor(-1)])
+def test_a_negative_step_count_is_refused(count):
+    net, optimizer = pair("Adam")[0]
+    train(net, optimizer, [0])
+    optimizer.state[net[0].bias]["step"] = count
+    with pytest.raises(ValueError, match="step must be in"):
+        optimizer.step()
+
+
+def test_100_skips_in_a_row_name_the_parameter():
+    net = make_net()
+    optimizer = ft.AdamW(net.named_parameters(), clip_norm=1)
+    loss_of(net, 0).backward()
+    net[3].bias.grad[1] = torch.nan
+    for _ in range(99):
+        optimizer.step()
+    with pytest.raises(FloatingPointError, match=r"parameter '3.bias' is not finite"):
+        optimizer.step()

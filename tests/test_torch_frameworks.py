@@ -77,3 +77,38 @@ def test_two_processes_match_one(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-6000:]
     assert done.stdout.count("all strategies match") == 2
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["AdamW", "SGD", "Lion"])
+def test_lightnings_command_line_sets_the_rate_and_the_extras(name, monkeypatch):
+    from lightning.pytorch.cli import LightningCLI
+    from lightning.pytorch.demos.boring_classes import BoringModel
+
+    monkeypatch.setattr(sys, "argv", ["train"])
+    options = [
+        f"--optimizer=fastopt.torch.{name}",
+        "--optimizer.lr=0.25",
+        "--optimizer.clip_norm=2",
+    ]
+    cli = LightningCLI(BoringModel, args=[*options, "--trainer.logger=false"], run=False)
+    optimizer = cli.model.configure_optimizers()
+    assert type(optimizer) is getattr(ft, name)
+    assert (optimizer.defaults["lr"], optimizer.defaults["clip_norm"]) == (0.25, 2)
+
+
+@pytest.mark.parametrize("original", [False, True])
+def test_clipping_under_fsdp1_is_refused(python, tmp_path, original):
+    program = f"""
+        import torch, fastopt.torch
+        from torch.distributed.fsdp import FullyShardedDataParallel
+        torch.distributed.init_process_group("gloo", "file://{tmp_path}/s", rank=0, world_size=1)
+        options = dict(device_id=torch.device("cpu"), use_orig_params={original})
+        net = FullyShardedDataParallel(torch.nn.Linear(2, 2), **options)
+        fastopt.torch.Adam(net.parameters())
+        try:
+            fastopt.torch.Adam(net.parameters(), clip_norm=1.0)
+        except ValueError as error:
+            print(error)
+    """
+    assert "clip each shard by its own norm" in python(program)

@@ -1,12 +1,11 @@
 """`fastopt compare`"""
 
 import itertools
-import tempfile
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import fastopt as fo
+from fastopt.atomic import scratch_folder
 from fastopt.cli import plots
 from fastopt.cli.inputs import check_output
 from fastopt.cli.job import Job
@@ -22,8 +21,8 @@ def run(args: Namespace) -> None:
     )
     rows: list[dict[str, Any]] = []
     reports = {}
-    with tempfile.TemporaryDirectory(prefix=".fastopt-", dir=args.out.resolve().parent) as scratch:
-        job = Job(args, Path(scratch))
+    with scratch_folder(args.out.resolve().parent) as scratch:
+        job = Job(args, scratch)
         for optimizer, lr, batch_size in grid:
             settings = job.settings(optimizer=optimizer, lr=lr, batch_size=batch_size)
             model = job.model(settings)

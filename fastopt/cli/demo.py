@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import fastopt as fo
+from fastopt.atomic import scratch_folder
 from fastopt.data.folder import MANIFEST
 from fastopt.data.synthetic import FEATURES, best_loss_sum, make_chunks
 
@@ -15,8 +16,8 @@ def run(args: Namespace) -> None:
     if args.dir:
         _train(_dataset(args.dir, args.rows), args.epochs)
         return
-    with tempfile.TemporaryDirectory(prefix="fastopt-demo-") as folder:
-        _train(_dataset(Path(folder), args.rows), args.epochs)
+    with scratch_folder(tempfile.gettempdir()) as folder:
+        _train(_dataset(folder, args.rows), args.epochs)
 
 
 def _dataset(folder: Path, rows: int) -> fo.Dataset:

@@ -1,4 +1,4 @@
-"""What `train` and `compare` share: data that is split and scaled, and models to fit to it."""
+"""What `train` and `compare` share: data that is split, and models to fit to it."""
 
 from argparse import Namespace
 from dataclasses import fields
@@ -15,14 +15,12 @@ class Job:
     def __init__(self, args: Namespace, scratch: Path) -> None:
         self._args, self.log = args, inputs.log_of(args)
         data, validation = inputs.load(args, scratch)
-        self.problem = Problem(data, args.task)
-        self.data = self.problem.scaled(data, scratch / "targets")
+        self.problem, self.data = Problem(data, args.task), data
         if validation is None:
             self.train, self.validation = inputs.hold_out(self.data, args.seed)
         else:
             self.problem.model([], "relu", 0).dataset(validation)
-            self.train = self.data
-            self.validation = self.problem.scaled(validation, scratch / "validation targets")
+            self.train, self.validation = data, validation
         self._scaling = None
         if data.encoding is None:  # converted tables are standardised already
             probe = self.problem.model([], "relu", 0)
@@ -43,12 +41,12 @@ class Job:
         return model
 
     def report(self, history: fo.History) -> dict[str, Any]:
-        """A history as plain lists, in the target's own units."""
-        real, (steps, losses) = self.problem.in_real_units, history.trace
+        """A history as plain lists."""
+        steps, losses = history.trace
         return {
-            "loss": [real("loss", value) for value in history.loss],
-            "validation": {k: [real(k, v) for v in vs] for k, vs in history.validation.items()},
+            "loss": history.loss,
+            "validation": history.validation,
             "lr": history.lr,
             "seconds": history.seconds,
-            "trace": {"steps": steps.tolist(), "loss": [real("loss", v) for v in losses.tolist()]},
+            "trace": {"steps": steps.tolist(), "loss": losses.tolist()},
         }

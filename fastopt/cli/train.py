@@ -1,14 +1,14 @@
 """`fastopt train`"""
 
 import sys
-import tempfile
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
 import fastopt as fo
+from fastopt.atomic import scratch_folder, sweep_scratch
 from fastopt.cli.defaults import SMALL_ROWS, Settings, cross_validated_decay
-from fastopt.cli.inputs import check_output
+from fastopt.cli.inputs import check_output, log_of
 from fastopt.cli.job import Job
 from fastopt.cli.output import print_json, print_table
 
@@ -25,6 +25,13 @@ def run(args: Namespace) -> None:
     checkpoint = args.out.with_name(args.out.name + ".checkpoint")
     if checkpoint.exists() and not args.resume:
         raise FileExistsError(f"{checkpoint} holds an unfinished run: give --resume, or remove it")
+    if args.resume and args.out.exists() and not checkpoint.exists():
+        sweep_scratch(args.out.resolve().parent)
+        finished = f"{args.out} is a finished model, and is left as it is"
+        print(f"{finished}. To train another in its place, leave out --resume", file=log_of(args))
+        if args.json:
+            print_json({"model": str(args.out), "finished": True})
+        return
     if args.plot:
         from fastopt.cli import plots
 
@@ -33,11 +40,11 @@ def run(args: Namespace) -> None:
         if args.plot.resolve() == args.out.resolve():
             raise ValueError("--plot and --out must be different files")
 
-    with tempfile.TemporaryDirectory(prefix=".fastopt-", dir=args.out.resolve().parent) as scratch:
-        job = Job(args, Path(scratch))
+    with scratch_folder(args.out.resolve().parent) as scratch:
+        job = Job(args, scratch)
         settings = job.settings()
         model, history, kept = _train(args, job, settings, checkpoint)
-    job.problem.finish(model)
+    model.absorb_target_scaling()
     model.save(args.out)
     checkpoint.unlink()
 

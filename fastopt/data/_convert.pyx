@@ -5,7 +5,7 @@ import numpy as np
 from libc.stdint cimport int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from fastopt.data._gather cimport Source, copy_values, prefetch_row, prefetch_rows, rows_ahead
+from fastopt.data._gather cimport Read, Source, copy_values, prefetch_row, prefetch_rows, read_safely, rows_ahead
 from fastopt.data._order cimport Order, Positions, rows_at, vectorised
 from fastopt.kernels._pool cimport MAX_THREADS, run_tasks
 
@@ -100,6 +100,15 @@ cdef inline void convert_from(const Stored* base, const Rows* source, const int6
 
 cdef void convert_rows(const Rows* source, const int64_t* rows, int64_t count, Output out) noexcept nogil:
     """The gather's C entry point. Complex sources are not supported."""
+    read_safely(convert_loop, Read(source, rows, count, &out))
+
+
+cdef void convert_loop(void* argument) noexcept nogil:
+    cdef Read* read = <Read*>argument
+    cdef const Rows* source = read.source
+    cdef const int64_t* rows = read.rows
+    cdef int64_t count = read.count
+    cdef Output out = (<Output*>read.out)[0]
     cdef const char* base = source.base
     cdef int64_t size = source.itemsize
     if source.kind == b"f":
@@ -183,4 +192,5 @@ def moments(Source source not None, Order order not None, int64_t position, int6
     )
     with nogil:
         run_tasks(moments_task, &job, SHARES, MAX_THREADS)
+    source.check()
     return scratch[:, :2].sum(axis=0)

@@ -1,5 +1,7 @@
 from libc.stdint cimport int64_t
 
+from fastopt.data._guard cimport Reading
+
 # How to read the rows of one array.
 cdef struct Rows:
     const char* base
@@ -9,12 +11,26 @@ cdef struct Rows:
     const int64_t* offsets  # of each value in its row, or NULL when they are adjacent
     bint swapped
     char kind  # NumPy's letter
+    bint* torn  # for a mapped file: set when a read has met a missing page
 
 cdef class Source:
     cdef Rows rows
     cdef readonly object array, dtype, shape
-    cdef object offsets
+    cdef object offsets, mapping
+    cdef bytes header
+    cdef const char* header_address
+    cdef bint torn
 
+    cpdef check(self)
+
+# One call of a loop over rows, for `survives`.
+cdef struct Read:
+    const Rows* source
+    const int64_t* rows
+    int64_t count
+    void* out
+
+cdef void read_safely(Reading loop, Read read) noexcept nogil
 cdef void prefetch_rows(const Rows* source, const int64_t* rows, int64_t count) noexcept nogil
 cdef void copy_values(const Rows* source, int64_t row, int64_t first, int64_t count, char* out) noexcept nogil
 

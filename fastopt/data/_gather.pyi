@@ -6,7 +6,8 @@ class Source:
     array: np.ndarray
     dtype: np.dtype
     shape: tuple[int, ...]
-    def __init__(self, array: np.ndarray) -> None: ...
+    def __init__(self, array: np.ndarray, mapping: object = None) -> None: ...
+    def check(self) -> None: ...
 
 def gather(
     sources: tuple[Source, ...],

@@ -4,10 +4,14 @@ import math
 
 import numpy as np
 
+from fastopt.data._guard import install
+from fastopt.data.mapping import FileChangedError
+
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
+from fastopt.data._guard cimport survives
 from fastopt.data._order cimport Order, Positions, rows_at, vectorised
 from fastopt.kernels._pool cimport MAX_THREADS, run_beside_torch, run_tasks
 
@@ -21,7 +25,7 @@ cdef enum:
 cdef class Source:
     """One array of a dataset. Rows come out packed, in the machine's byte order."""
 
-    def __cinit__(self, cnp.ndarray array not None):
+    def __cinit__(self, cnp.ndarray array not None, mapping=None):
         self.array, self.dtype = array, array.dtype.newbyteorder("=")
         self.shape = (<object>array).shape[1:]
         parts = 2 if array.dtype.kind == "c" else 1
@@ -39,6 +43,37 @@ cdef class Source:
                 offsets = np.add.outer(offsets, np.arange(extent) * stride).ravel()
             self.offsets = offsets
             self.rows.offsets = <int64_t*>cnp.PyArray_DATA(offsets)
+        if mapping is not None:
+            install()
+            self.mapping, self.rows.torn = mapping, &self.torn
+            self.header, self.header_address = mapping.header, <char*><size_t>mapping.file_start
+
+    cpdef check(self):
+        """After reading: raise if the file no longer is what the rows were taken for."""
+        if self.mapping is None:
+            return
+        cdef Comparison header = Comparison(self.header_address, self.header, len(self.header), False)
+        if self.torn or not (survives(compare, &header) and header.equal):
+            raise FileChangedError(f"{self.mapping.path} was truncated or rewritten after it was opened")
+
+
+cdef struct Comparison:
+    const char* found
+    const char* expected
+    size_t size
+    bint equal
+
+
+cdef void compare(void* argument) noexcept nogil:
+    cdef Comparison* job = <Comparison*>argument
+    job.equal = memcmp(job.found, job.expected, job.size) == 0
+
+
+cdef void read_safely(Reading loop, Read read) noexcept nogil:
+    if read.source.torn == NULL:
+        loop(&read)
+    elif not survives(loop, &read):
+        read.source.torn[0] = True
 
 
 cdef void prefetch_rows(const Rows* source, const int64_t* rows, int64_t count) noexcept nogil:
@@ -100,6 +135,11 @@ cdef vectorised copy_rows(Rows source, const int64_t* rows, int64_t count, char*
             copy_values(&source, rows[i], 0, source.width, out + i * size)
 
 
+cdef void copy_loop(void* argument) noexcept nogil:
+    cdef Read* read = <Read*>argument
+    copy_rows(read.source[0], read.rows, read.count, <char*>read.out)
+
+
 cdef struct Target:
     const Rows* source
     char* out
@@ -122,7 +162,7 @@ cdef void gather_task(void* argument, int64_t task) noexcept nogil:
     rows_at(job.order, job.position + start, count, rows)
     for at in range(job.arrays):
         source = job.targets[at].source
-        copy_rows(source[0], rows, count, job.targets[at].out + start * source.width * source.itemsize)
+        read_safely(copy_loop, Read(source, &rows[0], count, job.targets[at].out + start * source.width * source.itemsize))
 
 
 def gather(tuple sources, Order order not None, int64_t position, int64_t count, outputs=None, bint for_torch=False):
@@ -141,6 +181,8 @@ def gather(tuple sources, Order order not None, int64_t position, int64_t count,
         raise MemoryError()
     try:
         for at, source in enumerate(sources):
+            if cnp.PyArray_NBYTES(<cnp.ndarray?>outputs[at]) < count * source.rows.width * source.rows.itemsize:
+                raise ValueError(f"output {at} is too small for {count} rows")
             job.targets[at] = Target(&source.rows, cnp.PyArray_BYTES(<cnp.ndarray?>outputs[at]))
             row_bytes += source.rows.width * source.rows.itemsize
         job.task_rows = min(TASK_BYTES // row_bytes + 1, <int64_t>TASK_ROWS)
@@ -152,4 +194,6 @@ def gather(tuple sources, Order order not None, int64_t position, int64_t count,
                 run_tasks(gather_task, &job, tasks, MAX_THREADS)
     finally:
         PyMem_Free(job.targets)
+    for source in sources:
+        source.check()
     return outputs

@@ -1,7 +1,8 @@
 """Row orders for files beyond memory: large blocks in random order, shuffled within a window.
 
 The page cache is the buffer. A window takes one block from each of equal stretches of the file,
-so that every window is a fair sample even of a file that is sorted by label.
+so that every window is a fair sample even of a file that is sorted by label. Large blocks are read
+fastest, but if labels change within a stretch, a window needs many small ones to meet them all.
 """
 
 import threading
@@ -11,7 +12,7 @@ import numpy as np
 
 from fastopt.data._order import Order
 from fastopt.data.mapping import HUGE_PAGE
-from fastopt.data.memory import allowed_bytes
+from fastopt.kernels.limits import allowed_bytes
 
 if TYPE_CHECKING:
     from fastopt.data.dataset import Dataset
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 WINDOW_BYTES = 1 << 27
 _WINDOW_ROWS = 1 << 21  # bounds the table of a window's rows
 _STRETCHES = 128
+_FINE_STRETCHES = 8192
+_FINEST_BYTES = 512
+_PROBES = 512
+_LISTED_ROWS = 1 << 16
 _FEWEST_HUGE = 48  # a window of fewer blocks would sample the file too coarsely
 _HEADER = 128  # the usual size of a .npy header
 _SMALL = 1 << 26  # no process has less room than this, so asking would be a waste of time
@@ -34,30 +39,70 @@ def window_rows_for(data: "Dataset", buffer_bytes: int | None = None) -> int:
     return min(max(size // max(data.row_bytes, 1), 1), _WINDOW_ROWS)
 
 
+def _widest_stride(data: "Dataset") -> int:
+    return max(abs(source.array.strides[0]) for source in data.sources)
+
+
+def fine_blocks_for(data: "Dataset", window_rows: int) -> int:
+    """How many blocks a window needs, or 0 if the usual large ones mix the targets well enough.
+
+    They do not if a row's target is more like a near row's than like another's in its stretch.
+    """
+    total = len(data.sources[0].array)
+    fine = min(window_rows * _widest_stride(data) // _FINEST_BYTES, window_rows, _FINE_STRETCHES)
+    if total <= window_rows or fine <= _STRETCHES:
+        return 0
+    near, far = window_rows // fine, total // _STRETCHES
+    starts = Order(total - far, [(0, total - far, "probes")]).rows(0, _PROBES)
+    order = Order(0)
+    order.use_table(0, np.concatenate([starts, starts + min(near, far), starts + far]))
+    targets = data.select(*range(min(len(data.sources), 2) - 1, len(data.sources)))
+    with targets.reading(3 * _PROBES):
+        samples = targets.take(order, 0, 3 * _PROBES)
+    for sample in samples:
+        here, beside, beyond = sample.real.astype(np.float64).reshape(3, _PROBES, -1)
+        with np.errstate(invalid="ignore"):
+            gaps = np.abs(beyond - here).sum(axis=1), np.abs(beside - here).sum(axis=1)
+        wins, losses = np.count_nonzero(gaps[0] > gaps[1]), np.count_nonzero(gaps[0] < gaps[1])
+        if wins - losses > max(4 * np.sqrt(wins + losses), _PROBES / 8):
+            return fine
+    return 0
+
+
 class Blocks:
     """How a dataset's underlying arrays are cut, and how many of its rows each block holds."""
 
-    def __init__(self, data: "Dataset", window_rows: int) -> None:
+    def __init__(self, data: "Dataset", window_rows: int, fine: int = 0) -> None:
         self.data, self.members = data, data.order()
-        self.total = len(data.sources[0].array)
-        stride = max(abs(source.array.strides[0]) for source in data.sources)
-        if window_rows * stride >= _FEWEST_HUGE * HUGE_PAGE and stride <= HUGE_PAGE:
+        self.total, stride = len(data.sources[0].array), _widest_stride(data)
+        if not fine and window_rows * stride >= _FEWEST_HUGE * HUGE_PAGE and stride <= HUGE_PAGE:
             # Blocks that are the huge pages of the widest file are read three times as fast.
             self.per_window = window_rows * stride // HUGE_PAGE
             self.windows = (self.total * stride + _HEADER) // (self.per_window * HUGE_PAGE) + 1
             starts = np.arange(self.windows * self.per_window + 1) * HUGE_PAGE - _HEADER
             self.edges = np.clip(-(-starts // stride), 0, self.total)
         else:
-            self.per_window = min(_STRETCHES, window_rows)
+            self.per_window = min(fine or _STRETCHES, window_rows)
             self.windows = max(-(-self.total // window_rows), 1)
-            blocks = self.windows * self.per_window
-            self.edges = np.array([self.total * at // blocks for at in range(blocks + 1)])
-        self.counts = np.diff(self.edges)
-        if len(data) < self.total:
-            self.counts = np.array([len(self.rows_of(block)) for block in range(len(self.counts))])
+            at = np.arange((blocks := self.windows * self.per_window) + 1)
+            self.edges = self.total // blocks * at + self.total % blocks * at // blocks
+        self.counts = np.diff(self.edges if len(data) == self.total else self._members_before())
 
-    def rows_of(self, block: int) -> np.ndarray:
-        rows = np.arange(self.edges[block], self.edges[block + 1])
+    def _members_before(self) -> np.ndarray:
+        """How many of the dataset's rows lie before each edge."""
+        before, seen = np.zeros_like(self.edges), 0
+        for start in range(0, self.total, _LISTED_ROWS):
+            stop = min(start + _LISTED_ROWS, self.total)
+            kept = self.members.reached(np.arange(start, stop))
+            inside = slice(*np.searchsorted(self.edges, (start, stop), "right"))
+            before[inside] = seen + np.searchsorted(kept, self.edges[inside])
+            seen += len(kept)
+        return before
+
+    def rows_of(self, chosen: np.ndarray) -> np.ndarray:
+        starts, sizes = self.edges[chosen], self.edges[chosen + 1] - self.edges[chosen]
+        rows = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+        rows += np.arange(len(rows))
         return rows if len(self.data) == self.total else self.members.reached(rows)
 
 
@@ -118,15 +163,15 @@ class WindowOrder(Order):
 
     def _read(self, window: int) -> None:
         blocks = self._blocks
-        chosen = [block for block in self._layout[window] if blocks.counts[block]]
-        data, edges = blocks.data, blocks.edges
-        reader = threading.Thread(target=data.read_ahead, args=(edges[chosen], edges[1:][chosen]))
+        chosen = self._layout[window][blocks.counts[self._layout[window]] > 0]
+        pager, edges = blocks.data.pager, blocks.edges
+        reader = threading.Thread(target=pager.read_ahead, args=(edges[chosen], edges[chosen + 1]))
         reader.start()
         # Mapped pages that were just used would outlast those read ahead, so let go of them.
         while len(self._held) > 2:
             used = self._layout[self._held.pop(0)]
-            data.release(edges[used], edges[used + 1])
-        rows = np.concatenate([blocks.rows_of(block) for block in chosen])
+            pager.release(edges[used], edges[used + 1])
+        rows = blocks.rows_of(chosen)
         if self._key:
             shuffle = Order(len(rows), [(0, len(rows), f"{self._key} window {window}")])
             rows = rows[shuffle.rows(0, len(rows))]

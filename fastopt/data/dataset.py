@@ -6,23 +6,29 @@ import operator
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
+from xxhash import xxh3_64
 
 from fastopt import storage
+from fastopt.atomic import scratch_folder
 from fastopt.data._gather import Source, gather
 from fastopt.data._order import Order
 from fastopt.data.blocks import Blocks, WindowOrder, exceeds_memory, window_rows_for
 from fastopt.data.folder import read_manifest, write_folder
 from fastopt.data.mapping import FileView, mapping_of, open_npy
+from fastopt.data.paging import Pager
+from fastopt.fixed import Fixed
 from fastopt.ranges import whole
 
 Stage = tuple[int, int, str | None]
 
 _COPY_BYTES = 1 << 24
+_HASHED_BYTES = 1 << 20
 _PICKLED = ("_rows", "_stages", "metadata", "encoding")
 
 
@@ -52,6 +58,7 @@ class Dataset:
     (array([8, 9]), array([0, 1]))
     """
 
+    sources = Fixed[tuple[Source, ...]]()
     _compact: "Dataset | None" = None
 
     def __init__(self, *arrays: Any) -> None:
@@ -68,19 +75,32 @@ class Dataset:
         self._attach(checked)
 
     def _attach(self, arrays: list[np.ndarray]) -> None:
-        self.sources = tuple(Source(array) for array in arrays)
         self._mappings = [mapping_of(array) for array in arrays]
+        self.sources = tuple(map(Source, arrays, self._mappings))
+
+    @cached_property
+    def pager(self) -> Pager:
+        return Pager([source.array for source in self.sources], self._mappings)
+
+    @cached_property
+    def _own_order(self) -> Order:
+        return self.order()
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Dataset":
         """Map a folder made by `save` or `write`."""
         manifest = read_manifest(folder)
-        data = cls(*(Path(folder, name) for name in manifest["arrays"]))
+        try:
+            data = cls(*(Path(folder, name) for name in manifest["arrays"]))
+            if "encoding" in manifest:
+                data.encoding = storage.read(Path(folder, manifest["encoding"]), "encoding")
+        except FileNotFoundError:
+            if read_manifest(folder) == manifest:
+                raise
+            return cls.open(folder)  # it was overwritten meanwhile
         if len(data) != manifest["rows"]:
             raise ValueError(f"{folder} should hold {manifest['rows']} rows but has {len(data)}")
         data.metadata = manifest.get("metadata", {})
-        if "encoding" in manifest:
-            data.encoding = storage.read(Path(folder, manifest["encoding"]), "encoding")
         return data
 
     @classmethod
@@ -118,14 +138,25 @@ class Dataset:
         """Copies of one row or a slice of rows, from each array."""
         if not isinstance(index, slice):
             row = operator.index(index)
-            if not -len(self) <= row < len(self):
+            if not -self._rows <= row < self._rows:
                 raise IndexError(f"row {row} is out of range for {len(self)} rows")
-            return tuple(array[0] for array in self.take(self.order(), row % len(self), 1))
-        rows = range(len(self))[index]
+            with self.reading(1, row % self._rows):
+                return tuple(
+                    [array[0] for array in self.take(self._own_order, row % self._rows, 1)]
+                )
+        rows = range(self._rows)[index]
+        if rows.step == 1:
+            with self.reading(len(rows), rows.start):
+                return tuple(self.take(self._own_order, rows.start, len(rows)))
         order = self.order(first=rows.start, stride=rows.step if len(rows) > 1 else 1)
-        return tuple(self.take(order, 0, len(rows)))
+        with self.reading(len(rows)):
+            return tuple(self.take(order, 0, len(rows)))
 
-    @property
+    def reading(self, rows: int, first: int | None = None) -> AbstractContextManager[None]:
+        """For a block that reads so many rows: in order from position `first`, or else shuffled."""
+        return self.pager.reading(rows, None if self._stages and self.scattered else first)
+
+    @cached_property
     def row_bytes(self) -> int:
         return sum(source.dtype.itemsize * math.prod(source.shape) for source in self.sources)
 
@@ -143,11 +174,14 @@ class Dataset:
         """Every row, a few megabytes at a time."""
         size, order = _COPY_BYTES // max(self.row_bytes, 1) + 1, order or self.order()
         for start in range(0, max(len(self), 1), size):
-            yield tuple(self.take(order, start, min(size, len(self) - start)))
+            with self.reading(len(self), start):
+                chunk = self.take(order, start, min(size, len(self) - start))
+            yield tuple(chunk)
 
     def sweep(self, in_file_order: bool = False) -> Order:
         """For a pass in which order does not matter: one that reads a huge file only once."""
-        if self.scattered and (in_file_order or exceeds_memory(self)):
+        huge = self.scattered and (in_file_order or exceeds_memory(self))
+        if huge and not self.pager.barely_touched(len(self)):
             return WindowOrder(Blocks(self, window_rows_for(self)), None)
         return self.order()
 
@@ -160,28 +194,10 @@ class Dataset:
         if not (self.scattered and self.mapped_bytes):
             return self
         if self._compact is None:
-            with tempfile.TemporaryDirectory(prefix="fastopt-") as folder:
+            with scratch_folder(tempfile.gettempdir()) as folder:
                 chunks = self.chunks(self.sweep(in_file_order=True))
                 self._compact = self.write(folder, chunks, encoding=self.encoding)
         return self._compact
-
-    def _spans(self, starts: Any, stops: Any) -> Iterator[tuple[Any, int, int]]:
-        for source, mapping in zip(self.sources, self._mappings, strict=True):
-            for start, stop in zip(starts, stops, strict=True):
-                rows = source.array[start:stop]
-                if mapping and mapping.view and rows.size:
-                    low, high = byte_bounds(rows)
-                    if high - low <= 4 * rows.nbytes:  # in Fortran order, rows span the file
-                        yield mapping, low, high
-
-    def read_ahead(self, starts: Any, stops: Any) -> None:
-        """Bring these runs of rows of the underlying arrays into memory."""
-        for mapping, low, high in self._spans(starts, stops):
-            mapping.read_ahead(low, high)
-
-    def release(self, starts: Any, stops: Any) -> None:
-        for mapping, low, high in self._spans(starts, stops):
-            mapping.release(low, high)
 
     def split(
         self, held_out: float, seed: int = 0, shuffle: bool = True
@@ -205,12 +221,15 @@ class Dataset:
     def select(self, *indices: int) -> "Dataset":
         """The same rows, of only these arrays."""
         part = copy.copy(self)
-        part.sources = tuple(self.sources[index] for index in indices)
+        for cached in ("pager", "row_bytes"):
+            vars(part).pop(cached, None)
+        vars(part)["sources"] = tuple(self.sources[index] for index in indices)
         part._mappings = [self._mappings[index] for index in indices]
         return part
 
     def _part(self, start: int, rows: int, key: str | None) -> "Dataset":
         part = copy.copy(self)
+        vars(part).pop("_own_order", None)
         part._rows, part._stages = rows, ((start, len(self), key), *self._stages)
         return part
 
@@ -226,13 +245,34 @@ class Dataset:
         outputs: list[np.ndarray] | None = None,
         for_torch: bool = False,
     ) -> list[np.ndarray]:
-        self.check_files()
-        return gather(self.sources, order, position, count, outputs, for_torch)
-
-    def check_files(self) -> None:
         for mapping in self._mappings:
             if mapping:
                 mapping.check()
+        return gather(self.sources, order, position, count, outputs, for_torch)
+
+    def check_files(self) -> None:
+        """Raise if a file is no longer what it was when it was opened."""
+        for source, mapping in zip(self.sources, self._mappings, strict=True):
+            if mapping:
+                mapping.check()
+                source.check()
+
+    def fingerprint(self, known: dict[int, str]) -> str:
+        """Changes with any value of the underlying arrays. `known` spares hashing one twice."""
+        for at, source in enumerate(self.sources):
+            if id(source) not in known:
+                digest = xxh3_64(f"{source.dtype} {source.shape}".encode())
+                rows, size = (
+                    len(source.array),
+                    _HASHED_BYTES // max(self.select(at).row_bytes, 1) + 1,
+                )
+                order, buffer = Order(rows), np.empty((size, *source.shape), source.dtype)
+                for start in range(0, rows, size):
+                    gather((source,), order, start, count := min(size, rows - start), [buffer])
+                    digest.update(buffer[:count].reshape(-1).view(np.uint8).data)
+                known[id(source)] = digest.hexdigest()
+        parts = self._rows, self._stages, [known[id(source)] for source in self.sources]
+        return xxh3_64(repr(parts).encode()).hexdigest()
 
     def __copy__(self) -> "Dataset":
         twin = object.__new__(type(self))

@@ -2,20 +2,22 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
-from itertools import count
+from contextlib import ExitStack, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastopt import storage
-from fastopt.atomic import replacing
+from fastopt.atomic import PARTIAL, claimed, replacing, sweep
 
 MANIFEST = "dataset.json"
 FORMAT = "fastopt dataset"
 VERSION = 1
+_JOURNAL = ".dataset-", ".journal"
 
 
 def _files_of(manifest: dict[str, Any]) -> list[str]:
@@ -40,21 +42,47 @@ def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
     return manifest
 
 
-def check_target(folder: Path, overwrite: bool) -> list[str]:
-    """Refuse a folder that is in use. Returns the files of the dataset to be replaced."""
-    if not folder.exists():
-        return []
-    if not folder.is_dir():
-        raise FileExistsError(f"{folder} exists and is not a folder")
-    if not overwrite and any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        raise FileExistsError(f"{folder} is not empty: choose another folder, or ask to overwrite")
+def _live_files(folder: Path) -> list[str]:
     return _files_of(read_manifest(folder)) if (folder / MANIFEST).exists() else []
 
 
+def _settle(journal: Path) -> None:
+    """Of the old and new files that a write listed, keep those that the manifest now names."""
+    folder = journal.parent
+    listed = set(journal.read_text(errors="replace").split("\n")[:-1]) & set(os.listdir(folder))
+    if listed := listed - {MANIFEST, *_live_files(folder)}:
+        # The new manifest must reach the disk before the old one's files leave it.
+        with suppress(OSError), ExitStack() as stack:
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            os.fsync(descriptor)
+    for name in listed:
+        (folder / name).unlink(missing_ok=True)
+    sweep(folder, r"\..+\.", PARTIAL)
+
+
+def _writers(folder: Path) -> int:
+    """How many writes are under way. What killed ones have left is removed."""
+    return len(sweep(folder, re.escape(_JOURNAL[0]), _JOURNAL[1], _settle))
+
+
+def check_target(folder: Path, overwrite: bool, own_writes: int = 0) -> None:
+    """Refuse a folder that is in use."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise FileExistsError(f"{folder} exists and is not a folder")
+    if _writers(folder) > own_writes:
+        raise FileExistsError(f"another dataset is being written to {folder}")
+    if not overwrite and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        raise FileExistsError(f"{folder} is not empty: choose another folder, or ask to overwrite")
+    _live_files(folder)
+
+
 def _free_names(folder: Path, arrays: int) -> list[str]:
-    """Names that no file has, so that the old dataset stays whole until the manifest changes."""
+    """For each array and the encoding. The old dataset stays whole until the manifest changes."""
     stems = ["X", "y", *(f"array{index}" for index in range(2, arrays))][:arrays]
-    candidates = ([f"{stem}{f'.{n}' if n else ''}.npy" for stem in stems] for n in count())
+    forms = [*(stem + "{}.npy" for stem in stems), "encoding{}.safetensors"]
+    candidates = ([form.format(f".{n}" if n else "") for form in forms] for n in count())
     return next(names for names in candidates if not any((folder / n).exists() for n in names))
 
 
@@ -65,49 +93,49 @@ def write_folder(
     metadata: Mapping[str, Any] | None = None,
     encoding: dict[str, Any] | None = None,
 ) -> None:
-    """Write chunks of rows, each with one array for every file, as a dataset."""
+    """Write chunks of rows, each with one array for every file, as a dataset.
+
+    Replacing the manifest is the one step that changes which dataset the folder holds. A journal
+    lists the files of both, so that wherever the write is cut, the loser's can be removed.
+    """
     folder = Path(folder)
-    replaced = check_target(folder, overwrite)
-    created = not folder.exists()
+    check_target(folder, overwrite)
+    created, chunks = not folder.exists(), iter(chunks)
+    if not (first := list(next(chunks, ()))):
+        raise ValueError("there are no rows to write")
     folder.mkdir(parents=True, exist_ok=True)
-    names: list[str] = []
     try:
-        rows = _write_arrays(folder, chunks, names)
-        manifest = {"format": FORMAT, "version": VERSION, "rows": rows, "arrays": names[:]}
-        if encoding is not None:
-            names.append(names[0].replace("X", "encoding").replace(".npy", ".safetensors"))
-            storage.write(folder / names[-1], encoding, "encoding")
-            manifest["encoding"] = names[-1]
-        text = json.dumps(manifest | {"metadata": dict(metadata or {})}, indent=1)
-        with replacing(folder / MANIFEST) as file:
-            file.write(text.encode())
-    except BaseException:
-        for name in names:
-            (folder / name).unlink(missing_ok=True)
+        with claimed(folder, *_JOURNAL, _settle) as journal:
+            check_target(folder, overwrite, own_writes=1)
+            *names, encoding_name = new = _free_names(folder, len(first))
+            journal.write("".join(f"{name}\n" for name in new + _live_files(folder)).encode())
+            journal.flush()
+            rows = _write_arrays([folder / name for name in names], first, chunks)
+            manifest = {"format": FORMAT, "version": VERSION, "rows": rows, "arrays": names}
+            if encoding is not None:
+                storage.write(folder / encoding_name, encoding, "encoding")
+                manifest["encoding"] = encoding_name
+            text = json.dumps(manifest | {"metadata": dict(metadata or {})}, indent=1)
+            with replacing(folder / MANIFEST) as file:
+                file.write(text.encode())
+    finally:
         if created and not any(folder.iterdir()):
             folder.rmdir()
-        raise
-    for name in set(replaced) - set(names):
-        (folder / name).unlink(missing_ok=True)
 
 
-def _write_arrays(folder: Path, chunks: Iterable[Sequence[np.ndarray]], names: list[str]) -> int:
-    rows, files, layouts = 0, [], None
+def _write_arrays(paths: list[Path], first: list[Any], rest: Iterable[Sequence[np.ndarray]]) -> int:
+    rows, layouts = 0, [(array.dtype, array.shape[1:]) for array in map(np.asarray, first)]
     with ExitStack() as stack:
-        for chunk in chunks:
+        files = [stack.enter_context(replacing(path)) for path in paths]
+        _write_headers(files, layouts, 0)
+        for chunk in chain([first], rest):
             arrays = [np.asarray(array, order="C") for array in chunk]
-            if layouts is None:
-                layouts = [(array.dtype, array.shape[1:]) for array in arrays]
-                names += _free_names(folder, len(arrays))
-                files = [stack.enter_context(replacing(folder / name)) for name in names]
-                _write_headers(files, layouts, 0)
             _check_chunk(arrays, layouts, rows)
             # A full disk makes write() raise; through a memory map it would kill the process.
             for file, array in zip(files, arrays, strict=True):
                 file.write(array.reshape(-1).view(np.uint8))
             rows += len(arrays[0])
-        if not layouts:
-            raise ValueError("there are no rows to write")
+            first.clear()  # so that only one chunk is held at a time
         _write_headers(files, layouts, rows)
     return rows
 

@@ -5,11 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastopt.data._order import Order
-from fastopt.data.blocks import Blocks, WindowOrder, exceeds_memory, window_rows_for
+from fastopt.data.blocks import (
+    Blocks,
+    WindowOrder,
+    exceeds_memory,
+    fine_blocks_for,
+    window_rows_for,
+)
 from fastopt.data.dataset import Dataset
+from fastopt.fixed import Fixed
 from fastopt.ranges import whole
 
-STATE_VERSION = 1
+STATE_VERSION = 2  # version 1 had no fine blocks
 
 # Small batches are gathered together, so that threads and prefetching have enough to work on.
 _CHUNK_BYTES = 1 << 20
@@ -40,7 +47,12 @@ class Loader:
     [[0, 1], [2, 3], [4]]
     """
 
+    dataset = Fixed[Dataset]()
+    batch_size = Fixed[int]()
+    drop_last = Fixed[bool]()
     _for_torch = False
+    _fine_blocks = 0
+    asked_for: tuple[str | None, int | None] = None, None  # a named mode, and `buffer_bytes`
 
     def __init__(
         self,
@@ -67,6 +79,8 @@ class Loader:
             shuffle and shuffle != "rows" and exceeds_memory(dataset)
         )
         self._window_rows = window_rows_for(dataset, buffer_bytes) if in_blocks else 0
+        self._fine_blocks = fine_blocks_for(dataset, self._window_rows) if in_blocks else 0
+        self.asked_for = shuffle if isinstance(shuffle, str) else None, buffer_bytes
         self._blocks: Blocks | None = None
         self.seed = whole("seed", seed, 0)
         self._world_size = whole("world_size", world_size, 1, 2**31)
@@ -108,29 +122,52 @@ class Loader:
     def __len__(self) -> int:
         return -(-self.rows // self.batch_size)
 
+    def settle(self) -> int:
+        """Make `state_dict` say where the next loop starts, though the last was left early.
+
+        Returns the rows of its epoch that it will not yield, as after loading a state.
+        """
+        if not self._resuming:
+            self._cursor, self._resuming = Cursor(self._cursor.epoch + 1, 0), True
+        return self._cursor.batch * self.batch_size
+
     def begin_epoch(self) -> tuple[Cursor, Order]:
         """Start the next epoch, or carry on where a loaded state says."""
-        if not self._resuming:
-            self._cursor = Cursor(self._cursor.epoch + 1, 0)
-        self._resuming = False
-        key = f"epoch {self.seed} {self._cursor.epoch}" if self.shuffle else None
+        self.settle()
+        cursor, self._resuming = self._cursor, False
+        key = f"epoch {self.seed} {cursor.epoch}" if self._shuffled else None
         if not (self._window_rows and self.rows):
-            return self._cursor, self.dataset.order(key, self.rank, self.world_size)
-        self._blocks = self._blocks or Blocks(self.dataset, self._window_rows)
+            return cursor, self.dataset.order(key, *self._place())
+        self._blocks = self._blocks or Blocks(self.dataset, self._window_rows, self._fine_blocks)
         # Each rank takes one run of the epoch, and so reads only its own share of the file.
-        return self._cursor, WindowOrder(self._blocks, key, self.rank * self.rows)
+        return cursor, WindowOrder(self._blocks, key, self.rank * self.rows)
+
+    def _chunks(self, order: Order, start: int, most: int, first_loop: bool) -> Iterator[list[Any]]:
+        data, rows, first = self.dataset, self.rows, None if self._shuffled else 0
+        if first_loop and start < rows and not self._window_rows and data.pager.has_large_files:
+            count = min(self.batch_size, rows - start)  # the caller may want only a look
+            with data.reading(count, first):
+                arrays = data.take(order, start, count, None, self._for_torch)
+            yield arrays
+            start += count
+        reading = data.reading(len(data), first)
+        for at in range(start, rows, most):
+            with reading:
+                arrays = data.take(order, at, min(most, rows - at), None, self._for_torch)
+            yield arrays
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        first_loop = self._resuming
         cursor, order = self.begin_epoch()
-        size, rows = self.batch_size, self.rows
+        size, rows, start = self.batch_size, self.rows, cursor.batch * self.batch_size
         chunk_bytes = _UPLOAD_BYTES if self._uploader else _CHUNK_BYTES
         together = chunk_bytes // (size * max(self.dataset.row_bytes, 1))
         most = min(size * min(max(together, 1), _CHUNK_BATCHES), max(rows, 1))
-        spans = ((at, min(most, rows - at)) for at in range(cursor.batch * size, rows, most))
         if self._uploader:
+            spans = ((at, min(most, rows - at)) for at in range(start, rows, most))
             chunks = self._uploader.chunks(self.dataset, order, spans, most)
         else:
-            chunks = (self.dataset.take(order, *span, None, self._for_torch) for span in spans)
+            chunks = self._chunks(order, start, most, first_loop)
         for arrays in chunks:
             for batch in self._cut(arrays):
                 cursor.batch += 1
@@ -170,13 +207,14 @@ class Loader:
             "epoch": epoch,
             "batch": batch,
             "window_rows": self._window_rows,
+            "fine_blocks": self._fine_blocks,
         }
         return {"version": STATE_VERSION, **place, **self._layout()}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Make the next loop carry on exactly where `saved` was taken."""
-        if not isinstance(saved, Mapping) or saved.get("version") != STATE_VERSION:
-            raise ValueError(f"this is not a fastopt loader state of version {STATE_VERSION}")
+        if not isinstance(saved, Mapping) or saved.get("version") not in (1, STATE_VERSION):
+            raise ValueError(f"this is not a fastopt loader state of version 1 to {STATE_VERSION}")
         for name, value in self._layout().items():
             if saved.get(name) != value:
                 raise ValueError(
@@ -185,6 +223,8 @@ class Loader:
         seed, epoch = whole("seed", saved.get("seed"), 0), whole("epoch", saved.get("epoch"), 0)
         batch = whole("batch", saved.get("batch"), 0, max(len(self) - 1, 0))
         window_rows = whole("window_rows", saved.get("window_rows"), 0)
-        if window_rows != self._window_rows:  # the saved choice holds, whatever memory there is now
-            self._window_rows, self._blocks = window_rows, None
+        window = window_rows, whole("fine_blocks", saved.get("fine_blocks", 0), 0, window_rows)
+        # The saved choice holds, whatever memory there is now.
+        if window != (self._window_rows, self._fine_blocks):
+            (self._window_rows, self._fine_blocks), self._blocks = window, None
         self.seed, self._cursor, self._resuming = seed, Cursor(epoch, batch), True

@@ -5,6 +5,7 @@ import mmap
 import os
 import sys
 from dataclasses import dataclass
+from tokenize import TokenError
 from typing import Any, cast
 
 import numpy as np
@@ -17,6 +18,10 @@ _madvise = ctypes.CDLL(None).madvise  # unlike mmap.madvise, it lets go of the G
 _madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
 
 
+class FileChangedError(OSError):
+    """A mapped file is no longer what it was when it was opened."""
+
+
 def _advise(low: int, high: int, advice: int) -> None:
     """Advice is only a hint, so a refusal is no error."""
     _madvise(low - low % mmap.PAGESIZE, high - low + low % mmap.PAGESIZE, advice)
@@ -25,8 +30,11 @@ def _advise(low: int, high: int, advice: int) -> None:
 def open_npy(path: str | os.PathLike[str]) -> np.ndarray:
     """Map a .npy file for reading. Pickled contents are refused, not loaded."""
     try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
+        array = np.lib.format.open_memmap(path, mode="r")
+        if (size := os.path.getsize(path)) != (declared := array.offset + array.nbytes):
+            raise ValueError(f"its header declares {declared:,} bytes, but it has {size:,}")
+        return array
+    except (ValueError, EOFError, SyntaxError, TypeError, OverflowError, TokenError) as error:
         raise ValueError(f"{path} is not a complete .npy file of numbers: {error}") from None
 
 
@@ -48,12 +56,22 @@ class FileView:
     dtype: np.dtype
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    header: bytes = b""
 
     def open(self) -> np.ndarray:
-        if _identity(self.path) != self.identity:
-            raise OSError(f"{self.path} was removed or replaced after the dataset was opened")
-        memory = np.memmap(self.path, np.uint8, "r")
-        return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
+        if _identity(self.path) == self.identity:
+            memory = np.memmap(self.path, np.uint8, "r")
+            if _npy_header(memory).startswith(self.header):
+                return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
+        raise OSError(f"{self.path} was removed or replaced after the dataset was opened")
+
+
+def _npy_header(whole: np.memmap) -> bytes:
+    """Empty for any other file, and for one whose start is not mapped."""
+    memory = cast(mmap.mmap, whole.base)
+    if whole.offset >= mmap.ALLOCATIONGRANULARITY or memory[:6] != np.lib.format.MAGIC_PREFIX:
+        return b""
+    return memory[: memory.find(b"\n", 12, mmap.ALLOCATIONGRANULARITY) + 1]
 
 
 class Mapping:
@@ -61,37 +79,38 @@ class Mapping:
 
     def __init__(self, array: np.ndarray, whole: np.memmap) -> None:
         self._map = cast(mmap.mmap, whole.base)
-        self._path = whole.filename
-        self._size = whole.offset + whole.nbytes
-        self._file_start = whole.ctypes.data - whole.offset
+        self.path, self._size = whole.filename, whole.offset + whole.nbytes
+        self.file_start = whole.ctypes.data - whole.offset
         self._twin: np.ndarray | None = None
         self.view: FileView | None = None
         self.check()
-        identity = _identity(str(self._path)) if self._path else None
+        self.header = _npy_header(whole)
+        identity = _identity(str(self.path)) if self.path else None
         # Changes to a copy-on-write map are not in the file.
         if identity and identity[1] == self._map.size() and whole.mode != "c" and array.size:
-            offset = whole.offset + array.ctypes.data - whole.ctypes.data
-            self.view = FileView(
-                str(self._path), identity, offset, array.dtype, array.shape, array.strides
-            )
+            layout = array.ctypes.data - self.file_start, array.dtype, array.shape, array.strides
+            self.view = FileView(str(self.path), identity, *layout, self.header)
+        self.advise = self._map.madvise
 
     def check(self) -> None:
-        """Reading past the end of a file that has shrunk would kill the process."""
+        """The rest of a file's last page reads as zeros, so a small cut shows only in its size."""
         if self._map.size() < self._size:
-            raise OSError(f"{self._path} was truncated after it was opened")
+            raise FileChangedError(f"{self.path} was truncated after it was opened")
 
-    def read_ahead(self, low: int, high: int) -> None:
-        """Bring in the pages at these addresses, and no others."""
-        first = (
-            self._file_start + (low - self._file_start + HUGE_PAGE // 16) // HUGE_PAGE * HUGE_PAGE
-        )
+    def request(self, low: int, high: int) -> None:
+        """Start reading the pages at these addresses, and no others."""
+        offset = (low - self.file_start + HUGE_PAGE // 16) // HUGE_PAGE * HUGE_PAGE
+        first = self.file_start + offset
         whole = first - HUGE_PAGE // 16 <= low and abs(high - first - HUGE_PAGE) < HUGE_PAGE // 16
         if whole and sys.platform == "linux":
-            self._read_huge_page(first - self._file_start)
+            self._read_huge_page(offset)
         for start in range(low, high, _REQUEST):
             _advise(start, min(start + _REQUEST, high), mmap.MADV_WILLNEED)
+
+    def populate(self, low: int, high: int) -> None:
+        """Spares the gather its page faults."""
         if sys.platform == "linux":
-            _advise(low, high, _POPULATE_READ)  # spares the gather its page faults
+            _advise(low, high, _POPULATE_READ)
 
     def _read_huge_page(self, offset: int) -> None:
         """Through a second map, so that the advice does not outlast this read on the user's."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastopt.data._order import Order
 from fastopt.data.dataset import Dataset
+from fastopt.kernels.cuda.allocators import empty
 from fastopt.kernels.cuda.driver import Allocation, Context, Event, call, cu, initialise
 from fastopt.kernels.cuda.streams import current_streams
 from fastopt.kernels.devices import carve
@@ -29,8 +30,8 @@ def _copy_stream(number: int) -> tuple[Context, int]:
 class _Buffer:
     """Pinned arrays for one chunk, and the event after which they may be filled again."""
 
-    def __init__(self, context: Context, data: Dataset, rows: int) -> None:
-        shapes = [((rows, *source.shape), source.dtype) for source in data.sources]
+    def __init__(self, context: Context, shapes: list[tuple[tuple[int, ...], np.dtype]]) -> None:
+        self.shapes = shapes
         offsets, total = carve([math.prod(shape) * dtype.itemsize for shape, dtype in shapes])
         memory = np.asarray(Allocation(context, total, pinned=True))
         self.arrays = [np.ndarray(*s, memory, at) for s, at in zip(shapes, offsets, strict=True)]
@@ -67,22 +68,15 @@ class Uploader:
         module = import_module(self._library)
         return module.cuda.current_device() if self._library == "torch" else module.cuda.Device().id
 
-    def _empty_like(self, host: np.ndarray) -> tuple[Any, int]:
-        module = import_module(self._library)
-        if self._library == "torch":
-            dtype = getattr(module, host.dtype.name)
-            tensor = module.empty(host.shape, dtype=dtype, device=f"cuda:{self.number}")
-            return tensor, tensor.data_ptr()
-        with module.cuda.Device(self.number):
-            array = module.empty(host.shape, host.dtype)
-        return array, array.data.ptr
-
     def chunks(
         self, data: Dataset, order: Order, spans: Iterator[tuple[int, int]], most: int
     ) -> Iterator[list[Any]]:
         """Device arrays for each (position, count) of at most `most` rows."""
         context, stream = _copy_stream(self.number)
-        buffers = self._idle.pop() if self._idle else [_Buffer(context, data, most) for _ in "ab"]
+        shapes = [((most, *source.shape), source.dtype) for source in data.sources]
+        buffers = self._idle.pop() if self._idle else []
+        if not buffers or buffers[0].shapes != shapes:  # a loader's share can change with its ranks
+            buffers = [_Buffer(context, shapes) for _ in "ab"]
         ahead: tuple[list[Any], _Buffer] | None = None
         try:
             for index, (position, count) in enumerate(spans):
@@ -91,7 +85,8 @@ class Uploader:
                     buffer.copied.wait()
                 data.take(order, position, count, buffer.arrays)
                 hosts = [array[:count] for array in buffer.arrays]
-                arrays, addresses = zip(*map(self._empty_like, hosts), strict=True)
+                made = [empty(self._library, host.shape, host.dtype, self.number) for host in hosts]
+                arrays, addresses = zip(*made, strict=True)
                 ahead = list(arrays), buffer
                 with context:
                     # The allocator may hand out memory that queued work of its stream still uses.

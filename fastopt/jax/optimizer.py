@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.shard_alike import shard_alike
 
 from fastopt.functional import configure_given
 from fastopt.jax import _handler
@@ -69,7 +70,7 @@ class Optimizer:
         def start(at: int, slot: str) -> Any:
             def leaf(path: Any, param: Any) -> jax.Array:
                 dtype = self._spec(path, param).formats[at].name
-                return jnp.full(jnp.shape(param), self._initial.get(slot, 0), dtype)
+                return jnp.full_like(param, self._initial.get(slot, 0), dtype)
 
             return jax.tree.map_with_path(leaf, params)
 
@@ -88,7 +89,9 @@ class Optimizer:
             return params, state
         if state.count is None and self._needs_count(params):
             raise ValueError("the state has no count, and this rule needs one: make it with init")
-        mask = self._mask(params) if callable(self._mask) else self._mask
+        # A model of its own class may be callable too, and so may a mask that has its shape.
+        marks = jax.tree.leaves(self._mask)
+        mask = self._mask(params) if marks and all(map(callable, marks)) else self._mask
         decays = jax.tree.leaves(jax.tree.broadcast(True if mask is None else mask, params))
         others = [tree.flatten_up_to(each) for each in (grads, *(state.slots[n] for n in names))]
 
@@ -113,6 +116,10 @@ class Optimizer:
             input_output_aliases={at: result for result, at in enumerate(written)},
             vmap_method="sequential",
         )(*arguments, recipes=np.array(keys, np.int64))
+        if jax.device_count() > 1:  # XLA gathers the operands of a call that it cannot split
+            results = [
+                _placed_like(r, arguments[at]) for r, at in zip(results, written, strict=True)
+            ]
         count, width = None if state.count is None else results.pop(), 1 + len(names)
         params, *slots = (tree.unflatten(results[at::width]) for at in range(width))
         return params, State(count, dict(zip(names, slots, strict=True)))
@@ -134,8 +141,18 @@ def _checked(spec: Spec, path: Any, operands: list[Any]) -> list[jax.Array]:
     return arrays
 
 
+def _placed_like(result: jax.Array, argument: jax.Array) -> jax.Array:
+    if any(jax.typeof(argument).sharding.spec):  # on a mesh of explicit axes, it is in the type
+        return jax.sharding.reshard(result, jax.typeof(argument).sharding)
+    if isinstance(result, jax.core.Tracer):
+        return shard_alike(result, argument)[0]
+    return result if argument.is_fully_replicated else jax.device_put(result, argument.sharding)
+
+
 def _register(spec: Spec, values: np.ndarray) -> int:
-    digest = hashlib.sha256(spec.name.encode() + values.tobytes()).digest()
+    """The key is the same in every process for our own rules, so that JAX's disk cache can hit."""
+    name = spec.name if spec.rule.is_ours else str(update_kernel(spec))
+    digest = hashlib.sha256(name.encode() + values.tobytes()).digest()
     key = int.from_bytes(digest[:7], "little")
     sizes = [np.dtype(format_.bits).itemsize for format_ in spec.formats]
     _handler.register(key, update_kernel(spec), sizes, values.tolist())

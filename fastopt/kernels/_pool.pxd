@@ -9,4 +9,5 @@ ctypedef void (*Kernel)(int64_t* words) noexcept nogil
 
 cdef void run_tasks(Task task, void* job, int64_t count, int64_t threads) noexcept nogil
 cdef void run_beside_torch(Task task, void* job, int64_t count, int64_t threads) noexcept nogil
+cdef void flush_denormals(bint on) noexcept nogil
 cdef double seconds_now() noexcept nogil

@@ -13,6 +13,8 @@ import operator
 import os
 import sys
 
+from fastopt.kernels.limits import allowed_cores
+
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 cdef extern from "<stdatomic.h>" nogil:
@@ -101,6 +103,11 @@ cdef double seconds_now() noexcept nogil:
     return now.tv_sec + 1e-9 * now.tv_nsec
 
 
+cdef void flush_denormals(bint on) noexcept nogil:
+    """For a task that must not, to switch it off and on again."""
+    set_float_mode(float_mode() | FLUSH_DENORMALS if on else float_mode() & ~FLUSH_DENORMALS)
+
+
 cdef inline bint swap(atomic_llong* value, long long old, long long new) noexcept nogil:
     return atomic_compare_exchange_strong(value, &old, new)
 
@@ -136,8 +143,10 @@ cdef bint await_job(Worker* worker) noexcept nogil:
 
 cdef void* serve(void* argument) noexcept nogil:
     cdef Worker* worker = <Worker*>argument
-    set_float_mode(float_mode() | FLUSH_DENORMALS)
+    cdef unsigned long mode = float_mode() | FLUSH_DENORMALS
     while await_job(worker):
+        if float_mode() != mode:  # leaving a signal's handler by a jump resets it
+            set_float_mode(mode)
         drain(worker.task, worker.job, worker - workers, worker.team)
         atomic_store(&worker.state, IDLE)
     return NULL
@@ -272,10 +281,9 @@ def set_num_threads(count):
 
 
 def _default_threads():
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # torchrun and joblib share a machine out through this variable, which may hold a list.
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return max(1, min(cores or 1, int(asked) if asked.isdecimal() else MAX_THREADS, MAX_THREADS))
+    return max(1, min(allowed_cores(), int(asked) if asked.isdecimal() else MAX_THREADS, MAX_THREADS))
 
 
 set_num_threads(_default_threads())

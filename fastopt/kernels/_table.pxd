@@ -20,6 +20,8 @@ cdef struct Row:
     int64_t layout  # where in `layouts` ndim × (extent, a stride per operand) start, outermost first
     int64_t first_block
     int64_t arrivals  # on a GPU, the blocks that have read the counter
+    int64_t source  # for `Table.label`
+    int64_t denormals  # whether the CPU must keep them
     int64_t addresses[MAX_OPERANDS]
     int64_t sizes[MAX_OPERANDS]  # of an element; 0 for 8-bit state, which kernels index themselves
 
@@ -30,8 +32,8 @@ cdef struct Work:
     int64_t blocks
     int64_t* layouts
     bint for_torch
-    double* control  # of the clip, as in recipe.py, or NULL
-    double* squares  # a sum for each block
+    double* control  # of the clip, as in _update.pxd, or NULL
+    double* norms  # a norm for each block
     int64_t norm_kernels[5]  # by format
 
 cdef struct Span:
@@ -54,7 +56,7 @@ cdef class Table:
     cdef int read(self, View* views, int64_t source, object array, int wanted) except -1
     cdef int64_t counter_of(self, int64_t source, object array) except -1
     cdef int lay_out(self, Row* row, View* views, bint in_c_order) except -1
-    cdef str label(self, int64_t source)
+    cpdef str label(self, int64_t source)
     cpdef check(self)
     cdef int check_cluster(self, Py_ssize_t start, Py_ssize_t stop) except -1
     cpdef mark_written(self)

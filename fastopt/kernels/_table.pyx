@@ -8,6 +8,7 @@ import numpy as np
 from fastopt.kernels._views import NAMES
 from fastopt.kernels.formats import packed_bytes
 from fastopt.kernels.overlap import first_overlap
+from fastopt.locks import first_use
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
@@ -31,7 +32,8 @@ cdef enum:
 
 FIELDS = (
     "length", "kernel", "format", "operands", "group", "settings", "counter", "step", "salt",
-    "ndim", "layout", "first_block", "arrivals", "addresses", *[""] * (MAX_OPERANDS - 1), "sizes",
+    "ndim", "layout", "first_block", "arrivals", "source", "denormals",
+    "addresses", *[""] * (MAX_OPERANDS - 1), "sizes",
 )
 ROW_WORDS = sizeof(Row) // 8
 BLOCK_ELEMENTS = BLOCK
@@ -46,7 +48,8 @@ cdef void* resized(void* memory, size_t size) except NULL:
 
 
 cdef object cpu():
-    return import_module("fastopt.kernels.cpu")  # which imports this module
+    with first_use:
+        return import_module("fastopt.kernels.cpu")  # which imports this module
 
 
 cdef int64_t compile_for(object variant, int format) except 0:
@@ -154,17 +157,17 @@ cdef class Table:
     def __dealloc__(self):
         PyMem_Free(self.work.rows)
         PyMem_Free(self.work.layouts)
-        PyMem_Free(self.work.squares)
+        PyMem_Free(self.work.norms)
         PyMem_Free(self.spans)
 
     cpdef add(self, object variant, object settings, object names, list params, list grads,
               list states, object steps, object salts=None):
         """Add a row for each parameter that has a gradient.
 
-        `states` holds a list of arrays for each of the variant's slots. `steps` is a list of this
+        `states` holds a list of arrays for each of the variant's slots. `steps` is a tuple of this
         step's numbers, or else counts of the steps taken, which running the table advances: a list
-        of int64 arrays of one element, or the address of adjacent int64s. `salts` numbers the
-        parameters, by default in the order added. With no variant, the table can only be checked.
+        of int64 arrays of one element, or one array of them all. `salts` numbers the parameters,
+        by default in the order added. With no variant, the table can only be checked.
         """
         cdef View[MAX_OPERANDS] views
         cdef Row* row
@@ -172,7 +175,11 @@ cdef class Table:
         cdef int operand, operands = 2 + len(states), format = 0
         cdef int64_t source, kernel = 0, group = len(self.groups)
         cdef bytes wanted
-        cdef bint opaque
+        cdef bint opaque, denormals = variant is not None and variant.denormals
+        cdef int64_t counters = 0
+        if type(steps) is not tuple and type(steps) is not list:
+            describe(steps, views, self.owners)
+            counters = <int64_t>views[0].address
         self.groups.append((variant, settings))
         self.sources.append((names, variant, [params, grads, *states]))
         self.checked = False
@@ -196,15 +203,15 @@ cdef class Table:
             row = &self.work.rows[self.work.count]
             memset(row, 0, sizeof(Row))
             row.length, row.format, row.kernel = length_of(&views[PARAM]), format, kernel
-            row.operands, row.group = operands, group
+            row.operands, row.group, row.source, row.denormals = operands, group, source, denormals
             row.salt = ((group << 24) + index if salts is None else salts[index]) & 0xFFFFFFFF
             row.settings = <int64_t>cnp.PyArray_DATA(<cnp.ndarray?>settings)
-            if type(steps) is not list:
-                row.counter = <int64_t>steps + 8 * index
-            elif type(steps[index]) is int:
+            if type(steps) is tuple:
                 row.step = steps[index]
-            else:
+            elif type(steps) is list:
                 row.counter = self.counter_of(source, steps[index])
+            else:
+                row.counter = counters + 8 * index
 
             opaque = False
             for operand in range(operands):
@@ -273,6 +280,8 @@ cdef class Table:
         describe(array, &view, self.owners)
         if view.format != INT64 or length_of(&view) != 1 or view.device != self.device or not view.writable:
             raise TypeError(f"the step count of {self.label(source)} must be one int64 on its device")
+        if view.device == HOST and (<int64_t*>view.address)[0] < 0:
+            raise ValueError(f"the step count of {self.label(source)} is negative")
         return <int64_t>view.address
 
     cdef int lay_out(self, Row* row, View* views, bint in_c_order) except -1:
@@ -317,7 +326,7 @@ cdef class Table:
         self.clip, self.work.control = owner, <double*>control
         if self.device != HOST:
             return
-        self.work.squares = <double*>resized(self.work.squares, 8 * self.work.blocks)
+        self.work.norms = <double*>resized(self.work.norms, 8 * self.work.blocks)
         for at in range(self.work.count):
             if not self.work.norm_kernels[self.work.rows[at].format]:
                 self.work.norm_kernels[self.work.rows[at].format] = cpu().norm_kernel(self.work.rows[at].format)
@@ -326,10 +335,14 @@ cdef class Table:
     def control(self):
         return <size_t>self.work.control
 
+    @property
+    def first_address(self):
+        return self.work.rows[0].addresses[PARAM] if self.work.count else 0
+
     def __len__(self):
         return self.work.count
 
-    cdef str label(self, int64_t source):
+    cpdef str label(self, int64_t source):
         names, variant, _ = self.sources[source >> GROUP_SHIFT]
         name = f"parameter {names[(source >> INDEX_SHIFT) & 0xFFFFFFFF]}"
         cdef int operand = source % MAX_OPERANDS

@@ -1,10 +1,10 @@
 """Runs a table's rows on the CPU, block by block."""
 
-from libc.math cimport isfinite
+from libc.math cimport isfinite, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from fastopt.kernels._pool cimport Kernel, Task, run_beside_torch, run_tasks
+from fastopt.kernels._pool cimport Kernel, Task, flush_denormals, run_beside_torch, run_tasks
 from fastopt.kernels._table cimport MAX_OPERANDS, Row, Table
 
 cdef enum:
@@ -13,8 +13,10 @@ cdef enum:
     SCRATCH_BYTES = 8192
     GRAD = 1
 
-cdef enum:  # as in recipe.py
-    SQUARED_NORM, SKIPPED
+CONTROL = {
+    "norm": NORM, "skipped": SKIPPED, "max_norm": MAX_NORM, "in_a_row": IN_A_ROW, "culprit": CULPRIT,
+    "alarm": ALARM,
+}
 
 # As in cpu.py.
 cdef struct Call:
@@ -98,33 +100,42 @@ cdef void call_strided(Kernel kernel, const Row* row, const int64_t* layout, Cal
         call.start += call.length
 
 
-cdef void do_block(Work* work, int64_t block, bint measuring) noexcept nogil:
-    cdef int64_t middle, operand, low = 0, high = work.count
+cdef inline Row* row_of(Work* work, int64_t block) noexcept nogil:
+    cdef int64_t middle, low = 0, high = work.count
     while high - low > 1:
         middle = (low + high) // 2
         if work.rows[middle].first_block <= block:
             low = middle
         else:
             high = middle
-    cdef Row* row = &work.rows[low]
+    return &work.rows[low]
+
+
+cdef void do_block(Work* work, int64_t block, bint measuring) noexcept nogil:
+    cdef int64_t operand
+    cdef Row* row = row_of(work, block)
     cdef Kernel kernel = <Kernel>(work.norm_kernels[row.format] if measuring else row.kernel)
     cdef char[SCRATCH_BYTES + 64] scratch
-    cdef double squares = 0
+    cdef double norm = 0
     cdef Call call
     call.start, call.total = (block - row.first_block) * BLOCK, row.length
     call.length = min(<int64_t>BLOCK, row.length - call.start)
     call.step = (<int64_t*>row.counter)[0] + 1 if row.counter else row.step
     call.salt, call.settings = row.salt, row.settings
-    call.control = &squares if measuring else work.control
+    call.control = &norm if measuring else work.control
     call.scratch = (<size_t>&scratch[63]) & ~<size_t>63
+    if row.denormals:
+        flush_denormals(False)
     if row.ndim:
         call_strided(kernel, row, work.layouts + row.layout, &call, measuring)
     else:
         for operand in range(row.operands):
             call.addresses[operand] = row.addresses[operand] + call.start * row.sizes[operand]
         kernel(<int64_t*>&call)
+    if row.denormals:
+        flush_denormals(True)
     if measuring:
-        work.squares[block] = squares
+        work.norms[block] = norm
 
 
 cdef void norm_task(void* work, int64_t block) noexcept nogil:
@@ -144,19 +155,27 @@ cdef void run_blocks(Task task, Work* work) noexcept nogil:
 
 cdef void run_norm(Work* work) noexcept nogil:
     cdef int64_t block
-    cdef double total = 0
+    cdef double total = 0, unit = 1
     run_blocks(norm_task, work)
+    for block in reversed(range(work.blocks)):
+        if not isfinite(work.norms[block]):
+            work.control[CULPRIT] = row_of(work, block).source
+        elif work.norms[block] > 1e100:  # its square might overflow
+            unit = max(unit, work.norms[block])
     for block in range(work.blocks):
-        total += work.squares[block]
-    work.control[SQUARED_NORM] = total
+        total += (work.norms[block] / unit) * (work.norms[block] / unit)
+    work.control[NORM] = unit * sqrt(total)
 
 
 cdef void run_update(Work* work) noexcept nogil:
     """One step of every row: the update's C entry point."""
     cdef int64_t at
-    if work.control and not isfinite(work.control[SQUARED_NORM]):
+    if work.control and not isfinite(work.control[NORM]):
         work.control[SKIPPED] += 1
+        work.control[IN_A_ROW] += 1
         return
+    if work.control:
+        work.control[IN_A_ROW], work.control[CULPRIT] = 0, -1
     run_blocks(update_task, work)
     for at in range(work.count):
         if work.rows[at].counter:
@@ -164,7 +183,7 @@ cdef void run_update(Work* work) noexcept nogil:
 
 
 def measure(Table table not None, stream=None):
-    """Put the gradients' squared norm in the table's control block."""
+    """Put the gradients' norm in the table's control block."""
     table.check()
     if table.work.control == NULL:
         raise ValueError("the table has no control block")

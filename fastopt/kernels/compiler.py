@@ -1,7 +1,10 @@
 """How Numba compiles for the CPU: its options, and a disk cache that cannot go stale."""
 
 import hashlib
-from collections.abc import Callable
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import FunctionType
@@ -9,6 +12,13 @@ from typing import Any
 
 import numba
 from numba import types
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaError
+
+from fastopt.elementwise import LIMIT
+from fastopt.locks import first_use
+from fastopt.rule import Rule
 
 # No fastmath flag at all. With "contract" or "reassoc" the optimiser chooses how to round, and it
 # chooses differently in fresh and in cached code, so a resumed run would not repeat its bits.
@@ -17,11 +27,27 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 compiled = numba.njit(**OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
+_SIGNATURE = types.void(types.CPointer(types.int64))
+_CAUSES = "Unknown attribute|Untyped global|>>> |Cannot unify|failed to unpack|Use of unsupported"
 _loaded: list[Any] = []  # an address is good only while its function object lives
 
 
+def _before_fork() -> None:
+    """The program's own Numba code may be compiling too, and its child may then compile ours."""
+    first_use.acquire()
+    global_compiler_lock.acquire()
+
+
+def _after_fork() -> None:
+    global_compiler_lock.release()
+    first_use.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
 @cache
-def _source_digest() -> str:
+def source_digest() -> str:
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
@@ -41,11 +67,48 @@ def compile_kernel(body: Callable[[Any], None], name: str, *, store: bool = True
     """
     body.__qualname__ = f"{name}_body"  # symbols of separately cached kernels must not clash
     entry = FunctionType(_entry.__code__, {"__name__": __name__, "body": compiled(body)})
-    entry.__qualname__ = f"{name}_{_source_digest()}"
-    signature = types.void(types.CPointer(types.int64))
-    try:
-        kernel = numba.cfunc(signature, cache=store, **OPTIONS)(entry)
-    except (RuntimeError, OSError):  # no cache folder can be written to
-        kernel = numba.cfunc(signature, **OPTIONS)(entry)
-    _loaded.append(kernel)
+    entry.__qualname__ = f"{name}_{source_digest()}"
+    with first_use:
+        kernel = _compile_or_load(entry) if store else None
+        _loaded.append(kernel := kernel or numba.cfunc(_SIGNATURE, **OPTIONS)(entry))
     return int(kernel.address)
+
+
+def cache_folder() -> Path | None:
+    """Where Numba keeps this package's kernels, if it can write anywhere."""
+    try:
+        return Path(FunctionCache(_entry).cache_path)
+    except (RuntimeError, OSError):
+        return None
+
+
+def _compile_or_load(entry: Any) -> Any:
+    """None if the cache cannot be used."""
+    for _ in range(2):
+        try:
+            return numba.cfunc(_SIGNATURE, cache=True, **OPTIONS)(entry)
+        except NumbaError:
+            raise
+        except Exception:  # a damaged file makes unpickling raise anything at all
+            if not (folder := cache_folder()):
+                break
+            for path in folder.glob(f"*.{entry.__qualname__}-*"):
+                with suppress(OSError):
+                    path.unlink()
+    return None
+
+
+@contextmanager
+def explaining(rule: Rule) -> Iterator[None]:
+    """Shorten Numba's pages of errors about a user's rule to their cause."""
+    try:
+        yield
+    except Exception as error:
+        # numba-cuda has a class of this name of its own.
+        if rule.is_ours or "NumbaError" not in [kind.__name__ for kind in type(error).__mro__]:
+            raise
+        lines = [line.strip() for line in re.sub(r"\x1b\[\d+m", "", str(error)).splitlines()]
+        causes = [line for line in lines if re.match(_CAUSES, line)] or lines
+        raise TypeError(
+            f"the rule {rule.name} does not compile: {causes[-1][:200]}. {LIMIT}"
+        ) from None

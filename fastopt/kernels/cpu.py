@@ -1,14 +1,16 @@
 """The CPU kernels: one vectorised pass over a block. _update.pyx cuts the blocks."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastopt.kernels.compiler import compile_kernel
+from fastopt.kernels.compiler import compile_kernel, explaining
 from fastopt.kernels.formats import FLOAT64, FORMATS, TILE, Format, base_for, pack, unpack
 from fastopt.kernels.memory import pointer, read_tuple
+from fastopt.kernels.norms import norm_from, tiny_scale
 from fastopt.kernels.recipe import make_loop, make_prepare, noise_key
 from fastopt.kernels.tiles import largest_of_16, spread_over_16, total_of
 from fastopt.kernels.variant import GRAD, Spec
@@ -101,31 +103,36 @@ def _make_update(spec: Spec) -> Callable[[Any], None]:
 
 @cache
 def update_kernel(spec: Spec) -> int:
-    # The cache watches this package's source only, and a user's rule may call anything.
-    ours = all(
-        f.__module__.startswith("fastopt.") for f in (spec.rule.coefficients, spec.rule.apply)
-    )
-    return compile_kernel(_make_update(spec), spec.name, store=ours)
+    with explaining(spec.rule):
+        return compile_kernel(_make_update(spec), spec.name, store=spec.rule.is_ours)
 
 
 @cache
 def norm_kernel(number: int) -> int:
-    """Adds a block's squared gradient to the float64 at `control`."""
+    """Joins a block's gradient to the norm at `control`."""
     format_: Any = FORMATS[number]
     bits, decode, size = format_.bits, format_.decode, np.dtype(format_.bits).itemsize
     real, lanes = np.float64 if format_ is FLOAT64 else np.float32, 128
+    tiny = tiny_scale(real)
 
-    def add_squares(words: Any) -> None:
-        call = Call(*read_tuple(words, _CALL_LIKE))
+    @scalar
+    def squares(call: Call, address: int, scale: Any) -> float:
         # A sum for each lane vectorises without leaving the order of additions to the compiler.
         sums = pointer(call.scratch, real)
         for lane in range(lanes):
             sums[lane] = 0
         for done in range(0, call.length, lanes):
-            grad = pointer(words[_HEAD + GRAD] + done * size, bits)
+            grad = pointer(address + done * size, bits)
             for lane in range(min(lanes, call.length - done)):
-                g = decode(grad[lane])
+                g = scale * decode(grad[lane])
                 sums[lane] += g * g
-        pointer(call.control, np.float64)[0] += total_of(sums, lanes)
+        return total_of(sums, lanes)
 
-    return compile_kernel(add_squares, f"norm_{format_.name}")
+    def measure(words: Any) -> None:
+        call, address = Call(*read_tuple(words, _CALL_LIKE)), words[_HEAD + GRAD]
+        plain = squares(call, address, real(1))
+        scaled = 0.0 if plain < math.inf else squares(call, address, tiny)
+        norm, so_far = norm_from(plain, scaled, tiny), pointer(call.control, np.float64)
+        so_far[0] = math.hypot(so_far[0], norm) if so_far[0] else norm
+
+    return compile_kernel(measure, f"norm_{format_.name}")

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from fastopt.kernels import _update
+from fastopt.locks import first_use
 
 HOST = -1
 CACHE_LINE = 64
@@ -36,6 +38,14 @@ class Host:
     def zeros(self, nbytes: int) -> Any:
         return aligned_zeros(nbytes)
 
+    def scratch(self, nbytes: int, like: Any) -> Any:
+        """Memory for a short while, with any contents, for work on arrays such as `like`."""
+        return aligned_zeros(nbytes)
+
+    def alarm(self, memory: Any, offset: int) -> tuple[np.ndarray, int]:
+        """Where the host can read two float64s of `memory` without waiting, and its address."""
+        return memory[offset : offset + 16].view(np.float64), 0
+
     def view(
         self, memory: Any, offset: int, dtype: Any, shape: Sequence[int], strides: Sequence[int]
     ) -> Any:
@@ -54,9 +64,11 @@ class Host:
 host = Host()
 
 
+@cache
 def device_for(number: int) -> Any:
     if number == HOST:
         return host
-    from fastopt.kernels.cuda.gpu import gpu
+    with first_use:
+        from fastopt.kernels.cuda.gpu import gpu
 
-    return gpu(number)
+        return gpu(number)

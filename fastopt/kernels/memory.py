@@ -1,16 +1,16 @@
 """Typed access to raw addresses, for kernels on any device.
 
-Each function has a Python body, which says what it means and serves the CUDA simulator, and
-machine code, which Numba uses in its place.
+Each function is a signature for readers and type checkers, followed by the machine code that
+Numba puts in its place.
 """
 
-import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from numba import types
 from numba.extending import intrinsic, overload
+
+ONLY_COMPILED = "this function exists only inside a compiled kernel"
 
 
 def lowered(python: Callable[..., Any]) -> Callable[[Callable[..., Any]], None]:
@@ -27,7 +27,7 @@ def lowered(python: Callable[..., Any]) -> Callable[[Callable[..., Any]], None]:
 
 def pointer(address: int, dtype: Any) -> Any:
     """`address` as a pointer to `dtype`, to be indexed like an array."""
-    return ctypes.cast(int(address), ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype)))
+    raise NotImplementedError(ONLY_COMPILED)
 
 
 @lowered(pointer)
@@ -42,7 +42,7 @@ def _pointer(context: Any, address: Any, dtype: Any) -> Any:
 
 def address_of(source: Any, dtype: Any) -> int:
     """The inverse of `pointer`."""
-    return ctypes.addressof(source.contents)
+    raise NotImplementedError(ONLY_COMPILED)
 
 
 @lowered(address_of)
@@ -55,7 +55,7 @@ def _address_of(context: Any, source: Any, dtype: Any) -> Any:
 
 def bitcast(value: Any, dtype: Any) -> Any:
     """The same bits as a number of another type of the same size."""
-    return value.view(dtype)
+    raise NotImplementedError(ONLY_COMPILED)
 
 
 @lowered(bitcast)
@@ -67,7 +67,7 @@ def _bitcast(context: Any, value: Any, dtype: Any) -> Any:
 
 
 def cast_each(values: Sequence[Any], dtype: Any) -> tuple[Any, ...]:
-    return tuple(dtype(value) for value in values)
+    raise NotImplementedError(ONLY_COMPILED)
 
 
 @lowered(cast_each)
@@ -82,7 +82,7 @@ def _cast_each(context: Any, values: Any, dtype: Any) -> Any:
 
 def read_tuple(source: Any, like: Sequence[Any]) -> tuple[Any, ...]:
     """The first values at a pointer, as many as the tuple `like` has."""
-    return tuple(source[i] for i in range(len(like)))
+    raise NotImplementedError(ONLY_COMPILED)
 
 
 @lowered(read_tuple)

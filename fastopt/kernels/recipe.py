@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from fastopt.averaging import total_weight
+from fastopt.kernels._update import CONTROL
 from fastopt.kernels.formats import Format, scramble
-from fastopt.kernels.memory import cast_each, pointer, read_tuple
+from fastopt.kernels.memory import bitcast, cast_each, pointer, read_tuple
 from fastopt.kernels.variant import FIRST_SLOT, GRAD, PARAM, Spec
 from fastopt.rule import AVERAGE, Numbers
 from fastopt.scalar import scalar
 
-# The float64s of a clip's control block, which lives on the parameters' device.
-SQUARED_NORM, SKIPPED, MAX_NORM = range(3)
+NORM, MAX_NORM = CONTROL["norm"], CONTROL["max_norm"]
 
 Access = Callable[[Format], tuple[Callable[..., Any], Callable[..., None]]]
-_COMMON = 5
+_COMMON_SETTINGS, _COMMON = 5, 6  # how many settings, and coefficients, all rules share
 _GOLDEN = 0x9E3779B1
 
 
@@ -34,23 +34,25 @@ def count_coefficients(spec: Spec) -> int:
 def make_prepare(spec: Spec) -> Callable[[int, int, int], Numbers]:
     """(address of the settings, step, address of the control block or 0) → coefficients."""
     coefficients, own, real = spec.rule.coefficients, spec.rule.own_settings, spec.real
-    settings_like = (0,) * (own + _COMMON)
+    settings_like = (0,) * (own + _COMMON_SETTINGS)
     averaged = AVERAGE in spec.slots
 
     @scalar
     def prepare(settings_address: int, step: int, control_address: int) -> Numbers:
         settings = read_tuple(pointer(settings_address, np.float64), settings_like)
         weight_decay, decoupled, maximize, stochastic, ema = settings[own:]
-        g_scale = -1.0 if maximize else 1.0
+        g_scale, g_rescale = -1.0 if maximize else 1.0, 1.0
         if control_address:
             control = pointer(control_address, np.float64)
-            # The 1e-6 is that of torch's clip_grad_norm_.
-            g_scale *= min(control[MAX_NORM] / (math.sqrt(control[SQUARED_NORM]) + 1e-6), 1.0)
+            limit, norm = control[MAX_NORM], control[NORM] + 1e-6  # as torch's clip_grad_norm_ adds
+            if limit < 1e-30 * norm:  # as one factor, the ratio could be too small to represent
+                g_rescale = math.sqrt(limit) / math.sqrt(norm)
+            g_scale *= g_rescale if g_rescale < 1 else min(limit / norm, 1.0)
         penalty = 0.0 if decoupled else weight_decay
         shrink = settings[0] * weight_decay if decoupled else 0.0
         # With this weight the stored average is already corrected for its bias.
         newest = (1.0 - ema) / total_weight(ema, step) if averaged else 0.0
-        common = g_scale, penalty, shrink, newest, stochastic
+        common = g_scale, g_rescale, penalty, shrink, newest, stochastic
         return cast_each(common + coefficients(step, *settings[:own]), real)
 
     return prepare
@@ -62,9 +64,9 @@ def make_loop(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers], 
 
     @scalar
     def loop(tile: Any, count: int, key: Any, c: Numbers) -> None:
-        g_scale, penalty, shrink, newest, stochastic = c[:_COMMON]
-        if stochastic and not penalty:  # the usual case, with its conditions compiled away
-            usual = (g_scale, real(0), shrink, newest, real(1)) + c[_COMMON:]  # noqa: RUF005
+        g_scale, g_rescale, penalty, shrink, newest, stochastic = c[:_COMMON]
+        if stochastic and g_rescale == 1 and not penalty:  # usual, and its conditions compile away
+            usual = (g_scale, real(1), real(0), shrink, newest, real(1)) + c[_COMMON:]  # noqa: RUF005
             for i in range(count):
                 advance(tile, i, key, usual)
         else:
@@ -94,11 +96,12 @@ def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers
     (read_p, write_p), (read_g, _) = operand(PARAM), operand(GRAD)
     read_state, write_state = _state([slot(each.name) for each in spec.rule.slots])
     read_average, write_average = slot(AVERAGE)
+    dither = _dither if real is np.float32 else _no_dither
 
     @scalar
     def advance(tile: Any, i: int, key: Any, c: Numbers) -> None:
-        g_scale, penalty, shrink, newest, stochastic = c[:_COMMON]
-        p, g = read_p(tile, i), g_scale * read_g(tile, i)
+        g_scale, g_rescale, penalty, shrink, newest, stochastic = c[:_COMMON]
+        p, g = read_p(tile, i), g_rescale * (g_scale * read_g(tile, i))
         g = g + penalty * p if penalty else g  # p may be infinite, as a mask is, and 0·∞ is NaN
         p = (real(1) - shrink) * p if stochastic or shrink else p  # a copy must keep denormals
         updated, state = apply(p, g, read_state(tile, i), c[_COMMON:])
@@ -109,10 +112,25 @@ def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers
         write_p(tile, i, updated, noise, stochastic != 0)
         write_state(tile, i, state, noise)
         average = read_average(tile, i)
-        moved = average + newest * (real(updated) - average)
+        moved = average + (newest * (real(updated) - average) + dither(average, noise))
         write_average(tile, i, average if average == updated else moved, noise, False)
 
     return advance
+
+
+@scalar
+def _dither(value: float, noise: Any) -> float:
+    """Up to half the gap between float32s near `value`, either way.
+
+    Adding it makes the sum round stochastically. To nearest, a slow average would stop short.
+    """
+    power = bitcast(np.int32(bitcast(np.float32(value), np.int32) & 0x7F800000), np.float32)
+    return np.float32(np.int32(noise * np.uint32(_GOLDEN))) * np.float32(2.0**-55) * power
+
+
+@scalar
+def _no_dither(value: float, noise: Any) -> float:
+    return 0.0
 
 
 def _operand(at: int, format_: Format, real: Any, access: Access) -> tuple[Any, Any]:

@@ -43,12 +43,15 @@ class Spec(NamedTuple):
 class Variant:
     """The kernels of some settings, one for each parameter format. Get it from `variant_of`."""
 
-    def __init__(self, rule: Rule, slots: tuple[str, ...], state_dtype: str | None) -> None:
+    def __init__(
+        self, rule: Rule, slots: tuple[str, ...], state_dtype: str | None, denormals: bool
+    ) -> None:
         if len(slots) > MAX_SLOTS:
             raise ValueError(
                 f"{rule.name} would store {len(slots)} slots; the limit is {MAX_SLOTS}"
             )
         self.rule, self.slots, self.state_dtype = rule, slots, state_dtype
+        self.denormals = denormals
         compact = next((f for f in FORMATS[3:] if f and f.name == state_dtype), None)
         self.specs: dict[int, Spec] = {}
         # For _table.pyx: by a parameter's format number, those of all operands, and the kernel.

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
@@ -15,10 +15,11 @@ from fastopt.data.dataset import Dataset
 from fastopt.data.loader import Loader
 from fastopt.optimizer import Optimizer
 from fastopt.sklearn.solver import Plateau, initialise, loss_scale, make_optimizer
+from fastopt.sklearn.weights import adopt, current_model, is_adopted
 from fastopt.train.errors import DataError, DivergenceError
 from fastopt.train.history import History
 from fastopt.train.loop import fit
-from fastopt.train.model import MLP, Parameters
+from fastopt.train.model import MLP
 from fastopt.train.weights import weigh
 
 _SUPPORTED = {"activation": ("relu", "tanh"), "solver": ("adam", "sgd"), "loss": ("squared_error",)}
@@ -53,6 +54,9 @@ class BaseMLP(BaseEstimator):
     n_iter_no_change: int = 10
     max_fun: int = 15000
 
+    if TYPE_CHECKING:
+        _model: ClassVar[MLP]
+
     def _encode(self, y: np.ndarray, first: bool, incremental: bool, classes: Any) -> Any:
         """(targets, loss, outputs)"""
         raise NotImplementedError
@@ -65,23 +69,25 @@ class BaseMLP(BaseEstimator):
         return self._fit(X, y, sample_weight)
 
     @property
-    def coefs_(self) -> list[np.ndarray]:
-        return Parameters(self.model_.params[::2])
-
-    @coefs_.setter
-    def coefs_(self, values: list[np.ndarray]) -> None:
-        self.coefs_[:] = values
-
-    @property
-    def intercepts_(self) -> list[np.ndarray]:
-        return Parameters(self.model_.params[1::2])
-
-    @intercepts_.setter
-    def intercepts_(self, values: list[np.ndarray]) -> None:
-        self.intercepts_[:] = values
+    def model_(self) -> MLP:
+        """The `fastopt.MLP` that `coefs_` and `intercepts_` describe."""
+        return current_model(self)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
+        return hasattr(self, "coefs_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if not (self.__sklearn_is_fitted__() and is_adopted(self)):
+            return {name: value for name, value in state.items() if name != "_model"}
+        del state["coefs_"], state["intercepts_"]
+        state["model_"] = state.pop("_model")
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({name: value for name, value in state.items() if name != "model_"})
+        if "model_" in state:
+            adopt(self, state["model_"])
 
     def _apply(self, method: str, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -109,7 +115,7 @@ class BaseMLP(BaseEstimator):
         self, X: Any, y: Any, weights: Any, incremental: bool = False, classes: Any = None
     ) -> Any:
         hidden = self._check_settings(incremental)
-        first = not (hasattr(self, "model_") and (incremental or self.warm_start))
+        first = not (hasattr(self, "coefs_") and (incremental or self.warm_start))
         numeric = not is_classifier(self)
         X, y = validate_data(self, X, y, reset=first, multi_output=True, y_numeric=numeric)
         targets, loss, outputs = self._encode(y, first, incremental, classes)
@@ -122,13 +128,16 @@ class BaseMLP(BaseEstimator):
         random = check_random_state(self.random_state)
         if first:
             dtype = np.float32 if X.dtype == np.float32 else np.float64
-            self._start(MLP([X.shape[1], *hidden, outputs], loss, self.activation, dtype), random)
-        elif (
-            X.shape[1],
-            *hidden,
-            outputs,
-        ) != self.model_.sizes or self.activation != self.model_.activation:
-            raise ValueError(f"cannot go on training {self.model_} with other layers or outputs")
+            model = MLP.blank([X.shape[1], *hidden, outputs], loss, self.activation, dtype)
+            initialise(model, random)
+            self._start(model)
+        else:
+            model = current_model(self)
+            if model.sizes != (X.shape[1], *hidden, outputs):
+                raise ValueError(f"cannot go on training {model} with other layers or outputs")
+            if not hasattr(self, "_solver_state"):  # the weights were assigned, and never fitted
+                self._start(model)
+        adopt(self, model)
         held_out = None
         if self.early_stopping:
             self._plateau = Plateau()  # an earlier fit was scored on other rows
@@ -142,9 +151,8 @@ class BaseMLP(BaseEstimator):
         self._train(Dataset(*arrays), held_out, incremental, int(random.randint(2**31)))
         return self
 
-    def _start(self, model: MLP, random: np.random.RandomState) -> None:
-        initialise(model, random)
-        self.model_, self._plateau = model, Plateau()
+    def _start(self, model: MLP) -> None:
+        self._plateau = Plateau()
         self.n_layers_, self.n_outputs_, self.t_ = len(model.sizes), model.sizes[-1], 0
         self.out_activation_ = "identity" if model.loss == "squared" else model.loss
         self.loss_curve_: list[float] = []
@@ -172,7 +180,9 @@ class BaseMLP(BaseEstimator):
         self.n_iter_, epochs = 0, 1 if incremental else self.max_iter
 
         def end_epoch(history: History) -> bool:
-            penalty = sum(np.square(w).sum() for w in self.coefs_) * self.alpha / 2 / batch_weight
+            penalty = (
+                sum(np.square(w).sum() for w in model.params[::2]) * self.alpha / 2 / batch_weight
+            )
             reported = 0.5 if model.loss == "squared" else loss_scale(model)
             self._record(history.loss[-1] * reported + float(penalty), len(data), held_out)
             return self._adjust(optimizer)
@@ -210,7 +220,7 @@ class BaseMLP(BaseEstimator):
             print(f"Validation score: {score:f}")
         if self._plateau.record(score, self.tol):
             self.best_validation_score_ = score
-            self._best = [param.copy() for param in self.model_.params]
+            self._best = [param.copy() for param in self._model.params]
 
     def _adjust(self, optimizer: Optimizer) -> bool:
         """Set the next epoch's rate; True means stop. As in scikit-learn, Adam's is constant."""
@@ -221,5 +231,5 @@ class BaseMLP(BaseEstimator):
         elif schedule == "adaptive" and stalled and rate > 1e-6:
             rate, stalled, self._plateau.epochs = rate / 5, False, 0
         if rate != self._rate:
-            self._rate, optimizer.lr = rate, rate * loss_scale(self.model_)
+            self._rate, optimizer.lr = rate, rate * loss_scale(self._model)
         return stalled

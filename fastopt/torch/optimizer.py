@@ -14,6 +14,7 @@ from fastopt.functional import configure_given, run
 from fastopt.kernels._table import Table
 from fastopt.kernels.devices import device_for
 from fastopt.kernels.variant import Variant
+from fastopt.locks import give_lock
 from fastopt.ranges import NON_NEGATIVE
 from fastopt.rule import AVERAGE, Rule
 from fastopt.torch import shards
@@ -47,6 +48,7 @@ class Optimizer(torch.optim.Optimizer):
     _clips: tuple[Clip, ...] = ()
     _partition: tuple[Any, ...] = ()
     _averaging = False
+    lock: Any
 
     def __init__(self, params: Any, lr: Any = None, **settings: Any) -> None:
         defaults = {name: self.rule.defaults[name] for name in ("lr", "weight_decay", "maximize")}
@@ -56,8 +58,13 @@ class Optimizer(torch.optim.Optimizer):
     def _set_up(self, params: Any, defaults: dict[str, Any]) -> None:
         # Torch's choices of implementation mean nothing here, and must not reach a checkpoint.
         hints = {name: None for name in ("foreach", "fused") if name in defaults}
+        self._prepare()
         torch.optim.Optimizer.__init__(self, params, EXTRAS | defaults | hints)
         self._partition = shards.enclosing_zero_group()
+
+    def _prepare(self) -> None:
+        give_lock(self)
+        self._unaveraged: set[int] = set()  # the groups whose state is known to hold no average
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
@@ -90,6 +97,7 @@ class Optimizer(torch.optim.Optimizer):
         if limit is None:
             return None
         if not self._clips or self._clips[0].max_norm != limit:
+            shards.refuse_flat_shards(p for group in self.param_groups for p in group["params"])
             self._clips = (Clip(limit, self.skipped),)
         return limit
 
@@ -122,17 +130,21 @@ class Optimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        if self._averaging:
-            raise RuntimeError("cannot step inside `with optimizer.averaged()`")
-        clipped = self._max_norm() is not None
-        try:
-            table = None if self._partition and clipped else self._plain_table()
-        except (KeyError, TypeError, ValueError):
-            table = None  # the general path mends the state, or raises with the real cause
-        if table is None:
-            self._step_in_parts(clipped)
-        else:
-            run(table, self._clips[0] if clipped else None)
+        with self.lock:
+            if self._averaging:
+                raise RuntimeError("cannot step inside `with optimizer.averaged()`")
+            clipped = self._max_norm() is not None
+            try:
+                table = None if self._partition and clipped else self._plain_table()
+            except (KeyError, TypeError, ValueError):
+                table = None  # the general path mends the state, or raises with the real cause
+            if table is None:
+                self._step_in_parts(clipped)
+            elif clipped:
+                run(table, self._clips[0])
+                self._clips[0].check_progress(table)
+            else:
+                run(table)
         return loss
 
     def _plain_table(self) -> Table:
@@ -153,6 +165,12 @@ class Optimizer(torch.optim.Optimizer):
     ) -> None:
         group = self.param_groups[number]
         variant, values = self._configure(group)
+        if group.get("ema") is not None:
+            self._unaveraged.discard(number)
+        elif number not in self._unaveraged:  # left standing, it would pass for a current one later
+            for param in group["params"]:
+                self.state.get(param, {}).pop(AVERAGE, None)
+            self._unaveraged.add(number)
         steps, *slots = [[state[key] for state in states] for key in self._keys(variant)]
         salts = None if type(indices) is range else [(number << 24) + at for at in indices]
         table.add(
@@ -169,6 +187,8 @@ class Optimizer(torch.optim.Optimizer):
         tables: dict[tuple[Any, Any], Table] = {}
         for number, group in enumerate(self.param_groups):
             params, parts = group["params"], defaultdict(list)
+            if clipped:
+                shards.refuse_flat_shards(params)
             entries = entries_of(self._configure(group)[0], self.state_names)
             for at, param in enumerate(params):
                 if param.grad is not None:
@@ -193,6 +213,9 @@ class Optimizer(torch.optim.Optimizer):
             device_for(table.device).run(table)
         moved = [p for group in self.param_groups for p in group["params"] if p.grad is not None]
         torch.autograd.graph.increment_version(list(filter(shards.is_sharded, moved)))
+        watched = list(zip(self._clips, tables.values(), strict=False)) if clipped else []
+        for clip, table in sorted(watched, key=lambda pair: not pair[0].has_culprit):
+            clip.check_progress(table)
 
     def _measure(self, tables: dict[tuple[Any, Any], Table]) -> None:
         if self._partition and not tables:  # this rank has no gradient, but the others wait for it
@@ -225,7 +248,8 @@ class Optimizer(torch.optim.Optimizer):
                 pairs[param.device].append(
                     (shards.local(param), shards.local(self.state[param][AVERAGE]))
                 )
-        outer, self._averaging = self._averaging, True
+        with self.lock:
+            outer, self._averaging = self._averaging, True
         try:
             with swapped_in(*pairs.values()):
                 yield
@@ -244,7 +268,7 @@ class Optimizer(torch.optim.Optimizer):
                 if group.get("clip_norm") is not None:
                     group["skipped"] = self.skipped
 
-        with self.register_state_dict_post_hook(translate, prepend=True):
+        with self.lock, self.register_state_dict_post_hook(translate, prepend=True):
             return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -276,8 +300,11 @@ class Optimizer(torch.optim.Optimizer):
             self.state.update(states)
             self._clips = tuple(clips)
 
-        before = self.register_load_state_dict_pre_hook(take_state)
-        with before, self.register_load_state_dict_post_hook(put_state, prepend=True):
+        with (
+            self.lock,
+            self.register_load_state_dict_pre_hook(take_state),
+            self.register_load_state_dict_post_hook(put_state, prepend=True),
+        ):
             super().load_state_dict(state_dict)
 
     def _check_complete(self, state: Mapping[str, Any], entries: list[Any]) -> None:
@@ -290,6 +317,13 @@ class Optimizer(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_clips": self._clips[:1]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Torch's `load_state_dict` ends here too."""
+        if "lock" not in vars(self):
+            self._prepare()
+        self._unaveraged.clear()
+        super().__setstate__(state)
 
 
 _watched_step = torch.compiler.disable(Optimizer.profile_hook_step(Optimizer._step))

@@ -1,7 +1,7 @@
 """Parameters that are spread over processes: DTensors, and ZeRO's partitions."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -55,12 +55,24 @@ def enclosing_zero_group() -> tuple[Any, ...]:
     return ()
 
 
+def refuse_flat_shards(params: Iterable[Any]) -> None:
+    """FSDP1 hands over plain tensors that are shards, with no sign of their process group."""
+    if any(getattr(p, "_fsdp_flattened", False) or hasattr(p, "_is_flat_param") for p in params):
+        raise ValueError(
+            "under FullyShardedDataParallel (FSDP1), clip_norm would clip each shard by its own "
+            "norm: use the model's clip_grad_norm_, or fully_shard (FSDP2)"
+        )
+
+
 def join_norms(parts: Sequence[tuple[Clip, tuple[Any, ...], Any]]) -> None:
-    """Give each (clip, process groups, device) the squared norm of all parts on all ranks."""
-    squares = [torch.as_tensor(clip.squared_norm(), device=device) for clip, _, device in parts]
+    """Give each (clip, process groups, device) the norm of all parts on all ranks."""
+    if len(parts) == 1 and not parts[0][1]:
+        return
+    norms = [torch.as_tensor(clip.norm_in_place(), device=device) for clip, _, device in parts]
+    squares = [norm.square() for norm in norms]
     for square, (_, groups, _) in zip(squares, parts, strict=True):
         for group in groups:
             dist.all_reduce(square, group=group)
-    total = torch.stack([square.to(squares[0].device) for square in squares]).sum()
-    for square in squares:
-        square.copy_(total)
+    total = torch.stack([square.to(squares[0].device) for square in squares]).sum().sqrt()
+    for norm in norms:
+        norm.copy_(total)

@@ -7,6 +7,7 @@ import torch
 
 from fastopt.kernels.formats import packed_bytes
 from fastopt.kernels.variant import Variant
+from fastopt.ranges import NON_NEGATIVE
 from fastopt.rule import AVERAGE
 from fastopt.torch.shards import is_sharded, local
 from fastopt.transfer import copy
@@ -50,6 +51,8 @@ def conform(param: Any, state: dict[str, Any], entries: list[Entry], fresh: bool
     """
     shard = local(param)
     step = state.get("step", float(any(value is not None for value in state.values())))
+    if not torch.is_tensor(step) or step.device.type == "cpu":  # a GPU is not waited for
+        NON_NEGATIVE.check("the state's step", step)
     if fresh or not (
         torch.is_tensor(step) and (step.dtype, step.device) == (torch.int64, shard.device)
     ):

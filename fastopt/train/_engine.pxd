@@ -51,6 +51,8 @@ cdef struct Job:
     const Rows* weights
     const double* center
     const double* inverse_scale
+    const double* target_center
+    const double* target_inverse_scale
     const double* class_weights
     const Positions* order
 

@@ -14,8 +14,8 @@ class Engine:
         self,
         sources: tuple[Source, ...],
         order: Order,
-        center: np.ndarray | None,
-        inverse_scale: np.ndarray | None,
+        scaling: tuple[np.ndarray | None, np.ndarray | None],
+        target_scaling: tuple[np.ndarray | None, np.ndarray | None],
         class_weights: np.ndarray | None,
     ) -> None: ...
     def release(self) -> None: ...

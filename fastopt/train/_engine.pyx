@@ -43,7 +43,7 @@ cdef void load_tile(Job* job, Plan* plan, int64_t position) noexcept nogil:
     rows_at(job.order, position, count, rows)
     convert_rows(job.features, rows, count, Output(<char*>plan + job.x, job.x_stride, size, job.center, job.inverse_scale))
     if job.targets != NULL:
-        convert_rows(job.targets, rows, count, Output(plan.targets, job.y_stride, size, NULL, NULL))
+        convert_rows(job.targets, rows, count, Output(plan.targets, job.y_stride, size, job.target_center, job.target_inverse_scale))
     if job.weights != NULL:
         convert_rows(job.weights, rows, count, Output(plan.weights, 1, size, NULL, NULL))
 
@@ -157,15 +157,20 @@ cdef class Engine:
         job.gradient, job.values = <char*>data_of(workspace.gradient), len(workspace.gradient)
         job.totals = <double*>data_of(workspace.totals)
 
-    def bind(self, tuple sources, Order order, center, inverse_scale, class_weights):
-        """Sources are features, then optionally targets, then optionally row weights."""
+    def bind(self, tuple sources, Order order, tuple scaling, tuple target_scaling, class_weights):
+        """Sources are features, then optionally targets, then optionally row weights.
+
+        A scaling is a center and an inverse scale, or two Nones.
+        """
         cdef Job* job = &self.job
-        self.bound = sources, order, center, inverse_scale, class_weights
+        self.bound = sources, order, scaling, target_scaling, class_weights
         job.features = &(<Source?>sources[0]).rows
         job.targets = &(<Source?>sources[1]).rows if len(sources) > 1 else NULL
         job.weights = &(<Source?>sources[2]).rows if len(sources) > 2 else NULL
         job.order = &order.positions
-        job.center, job.inverse_scale = <double*>data_of(center), <double*>data_of(inverse_scale)
+        job.center, job.inverse_scale = <double*>data_of(scaling[0]), <double*>data_of(scaling[1])
+        job.target_center = <double*>data_of(target_scaling[0])
+        job.target_inverse_scale = <double*>data_of(target_scaling[1])
         job.class_weights = <double*>data_of(class_weights)
 
     def cover(self, position, count):

@@ -7,32 +7,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastopt.data._order import Order
-from fastopt.optimizer import Optimizer
 from fastopt.train._stepper import Stepper
 from fastopt.train.errors import DivergenceError, find_bad_row
 from fastopt.train.model import MLP
-from fastopt.train.run import Run
+from fastopt.train.run import Run, positions_in
 from fastopt.train.weights import Weighting
 
 BLOW_UP = 1e6  # a loss this many times that of the initial weights has diverged
 _MOST_STEPS = 8192
 
 
-def positions_in(model: MLP, optimizer: Optimizer) -> list[list[int]]:
-    """For each group, where its parameters stand in `model.params`. Others stay frozen."""
-    index = {id(param): at for at, param in enumerate(model.params)}
-    if not all(id(param) in index for param in optimizer.params):
-        raise ValueError(
-            "the optimizer must be made from this model's params, which are on the CPU"
-        )
-    return [[index[id(param)] for param in group.params] for group in optimizer.groups]
-
-
 def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
     """Yields the rows done so far, each time with the whole run in a state that can be saved."""
     model, optimizer, loader, progress = run.model, run.optimizer, run.loader, run.progress
     cursor, order = loader.begin_epoch()
-    with model.engine(loader.dataset, order, weighting) as engine:
+    data, rate_log = loader.dataset, run.rate_log
+    reading = data.reading(len(data), None if loader.shuffle else 0)
+    with optimizer.lock, reading, model.engine(data, order, weighting) as engine:
         grads = engine.workspace.grads
         table = optimizer.table([[grads[at] for at in g] for g in positions_in(model, optimizer)])
         if optimizer.clip:
@@ -43,15 +34,21 @@ def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
         count = 256 if progress.ceiling else 1
         while cursor.batch < len(loader):
             began = time.perf_counter()
+            if rate_log:
+                rate_log.notice()
             rates = optimizer.rates(min(count, len(loader) - cursor.batch))
             losses = np.empty(len(rates))
-            loader.dataset.check_files()
             steps = stepper.advance(rates, losses)
+            data.check_files()
+            if rate_log:
+                rate_log.add(rates[:steps])
             # Ask a schedule for little more than the next call will use.
             count = min(4 * steps + 16, _MOST_STEPS)
             optimizer.steps += steps
             cursor.batch = stepper.batch
-            run.history.add_steps(losses[:steps])
+            run.history.add_steps(
+                losses[:steps] * model.loss_unit if model.target_scaling else losses[:steps]
+            )
             if progress.lr is None:
                 progress.lr = float(rates[0, 0])
             if steps and not progress.ceiling:
@@ -78,7 +75,7 @@ def _examine(run: Run, order: Order, stepper: Stepper, weighting: Weighting, lr:
     start = stepper.batch * loader.batch_size
     positions = range(start, min(start + loader.batch_size, loader.rows))
     find_bad_row(loader.dataset, order, positions, model.loss, model.sizes[-1], model.dtype)
-    symptom = f"the loss is {loss:.3g}"
+    symptom = f"the loss is {loss * model.loss_unit:.3g}"
     if math.isfinite(loss) and not stepper.gradient_finite:
         symptom = "the gradient is not finite"
     elif math.isfinite(loss):

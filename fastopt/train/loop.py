@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,16 @@ from tqdm import tqdm
 
 from fastopt.data.dataset import Dataset
 from fastopt.data.loader import Loader
+from fastopt.data.mapping import FileChangedError
 from fastopt.optimizer import Optimizer
 from fastopt.ranges import NON_NEGATIVE, whole
-from fastopt.train.epoch import diverged, positions_in, train_epoch
+from fastopt.train.checkpoint import Checkpoint
+from fastopt.train.epoch import diverged, train_epoch
 from fastopt.train.errors import DataError, DivergenceError
 from fastopt.train.history import History
 from fastopt.train.interrupts import deferred_interrupt
 from fastopt.train.model import MLP
-from fastopt.train.run import Checkpoint, Run
+from fastopt.train.run import Run, positions_in
 from fastopt.train.weights import Weighting, weigh
 
 
@@ -43,6 +45,7 @@ def fit(
     standardize: scale features by their training mean and spread, unless the model already does.
     class_weight: "balanced", a weight for each class, or a dict of them.
     patience: stop after this many epochs with no lower validation loss; keep the best weights.
+        If the optimizer has `ema`, its average is what is validated, and what is kept.
     callback: called with the history after each epoch; returning True stops training.
     checkpoint: a file from which the same call, repeated, finishes an interrupted one. It is
         written every `checkpoint_seconds`, on Ctrl-C and at the end.
@@ -52,19 +55,17 @@ def fit(
     """
     _check_arguments(model, optimizer, loader, validation, patience)
     epochs = whole("epochs", epochs, 0)
-    if validation is not None and loader.shuffle == "blocks":
-        validation = validation.compacted()
     weighting = weigh(loader.dataset, model.loss, model.sizes[-1], class_weight)
     model.encoding = model.encoding or loader.dataset.encoding
     run = Run(model, optimizer, loader)
-    trainer = _Trainer(run, weighting, validation, patience, callback)
+    held_out = validation.compacted() if validation and loader.shuffle == "blocks" else validation
+    trainer = _Trainer(run, weighting, held_out, patience, callback)
     if checkpoint is not None:
         trainer.interval = NON_NEGATIVE.check("checkpoint_seconds", checkpoint_seconds)
         table = None if weighting.classes is None else weighting.classes.tolist()
         options = {"class_weight": table, "standardize": bool(standardize), "patience": patience}
-        options["number of validation rows"] = validation and len(validation)
-        trainer.checkpoint = Checkpoint(checkpoint, run, options)
-        trainer.checkpoint.resume()
+        trainer.checkpoint = Checkpoint(checkpoint, run, validation, options)
+        trainer.checkpoint.resume(epochs)
     hidden = None if progress is None else not progress
     done = len(run.history.loss) * loader.rows
     with tqdm(
@@ -82,6 +83,11 @@ def _check_arguments(
             raise TypeError(f"expected a fastopt.{kind.__name__}, got {type(value).__name__}")
     if loader.on_gpu:
         raise ValueError("fit runs on the CPU: make the loader with no device")
+    if loader.world_size > 1:
+        raise ValueError(
+            f"fit trains in one process, and this loader holds only 1/{loader.world_size} of the "
+            "rows: make it with world_size=1, or train with fastopt.torch"
+        )
     positions_in(model, optimizer)
     model.dataset(loader.dataset)
     if not len(loader):
@@ -128,7 +134,7 @@ class _Trainer:
                 if not run.progress.trained:
                     self._train_epoch(bar)
                 self._end_epoch(bar)
-            except (DataError, DivergenceError):
+            except (DataError, DivergenceError, FileChangedError):
                 run.roll_back(snapshot)
                 raise
         if run.progress.best:
@@ -153,6 +159,9 @@ class _Trainer:
                 if interrupted:
                     break
 
+    def _judged_weights(self) -> Any:
+        return self.run.optimizer.averaged() if self.run.optimizer.averages else nullcontext()
+
     def _validate(self) -> dict[str, float]:
         run = self.run
         try:
@@ -160,7 +169,8 @@ class _Trainer:
                 raise FloatingPointError("the weights are not finite")
             if self.validation is None:
                 return {}
-            return run.model.measure(self.validation, self.validation_weighting)
+            with self._judged_weights():
+                return run.model.measure(self.validation, self.validation_weighting)
         except FloatingPointError as error:
             raise diverged(run.optimizer.steps, str(error), run.optimizer.lr) from None
         except KeyboardInterrupt:
@@ -172,7 +182,8 @@ class _Trainer:
     def _end_epoch(self, bar: Any) -> None:
         history, progress = self.run.history, self.run.progress
         metrics = self._validate()
-        history.loss.append(progress.loss_sum / self.run.loader.rows)
+        rows, progress.rows_before = self.run.loader.rows - progress.rows_before, 0
+        history.loss.append(progress.loss_sum / rows * self.run.model.loss_unit)
         history.lr.append(progress.lr or 0.0)
         history.seconds.append(progress.seconds)
         for name, value in metrics.items():
@@ -183,7 +194,10 @@ class _Trainer:
             bar.set_postfix({name: f"{value:.4f}" for name, value in shown.items()}, refresh=False)
         if self.patience is not None:
             stale = len(history.loss) - 1 - (history.best_epoch or 0)
-            progress.best = progress.best if stale else self.run.weights()
+            if not stale:
+                with self._judged_weights():
+                    progress.best = self.run.weights()
             history.stopped_early = stale >= self.patience
         if self.callback and self.callback(history):
             history.stopped_early = True
+        progress.rows_before = self.run.loader.settle()  # the callback may have used the loader

@@ -12,6 +12,7 @@ import numpy as np
 from fastopt import storage
 from fastopt.data._order import Order
 from fastopt.data.dataset import Dataset
+from fastopt.fixed import Fixed
 from fastopt.kernels._pool import get_num_threads
 from fastopt.ranges import whole
 from fastopt.train._engine import Engine
@@ -52,6 +53,13 @@ def params_in(state: dict[str, Any]) -> list[np.ndarray]:
     return [array for layer in layers for array in layer]
 
 
+def _inverted(scaling: Scaling | None, width: int) -> tuple[Any, Any]:
+    if scaling is None:
+        return None, None
+    center, spread = np.array(scaling, np.float64).reshape(2, width)
+    return center, 1 / spread
+
+
 def _choice(name: str, value: Any, choices: Sequence[str]) -> str:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
@@ -65,6 +73,11 @@ class MLP:
     each output, "softmax" one integer class, and "squared" a number for each output.
     """
 
+    sizes = Fixed[tuple[int, ...]]()
+    loss = Fixed[str]()
+    activation = Fixed[str]()
+    dtype = Fixed[np.dtype]()
+
     def __init__(
         self,
         sizes: Sequence[int],
@@ -73,6 +86,22 @@ class MLP:
         dtype: Any = "float32",
         seed: int = 0,
     ) -> None:
+        self._allocate(sizes, loss, activation, dtype)
+        random = np.random.default_rng(whole("seed", seed, 0))
+        for weights in self._params[::2]:
+            # He's variance before a ReLU, Glorot's elsewhere.
+            rectified = activation == "relu" and weights is not self._params[-2]
+            fan = len(weights) if rectified else sum(weights.shape)
+            weights[...] = random.normal(0, math.sqrt(2 / fan), weights.shape)
+
+    @classmethod
+    def blank(cls, sizes: Sequence[int], loss: str, activation: str, dtype: Any) -> "MLP":
+        """With all weights zero, for a caller that has its own."""
+        model = cls.__new__(cls)
+        model._allocate(sizes, loss, activation, dtype)
+        return model
+
+    def _allocate(self, sizes: Sequence[int], loss: str, activation: str, dtype: Any) -> None:
         self.sizes = tuple(whole("each size", size, 1) for size in sizes)
         self.loss = _choice("loss", loss, LOSSES)
         self.activation = _choice("activation", activation, ACTIVATIONS)
@@ -82,16 +111,12 @@ class MLP:
         if loss == "softmax" and self.sizes[-1] < 2:
             raise ValueError('softmax needs two outputs or more; with one, use loss="logistic"')
         self.scaling: Scaling | None = None
+        # The layers then learn (y − center)/spread. Predictions and losses keep y's own units.
+        self.target_scaling: Scaling | None = None
         self.encoding: dict[str, Any] | None = None  # of the table that it was trained on
         self._idle: list[Engine] = []
         shapes = [shape for pair in pairwise(self.sizes) for shape in (pair, pair[1:])]
         _, self._params = allocate_like(shapes, self.dtype)
-        random = np.random.default_rng(whole("seed", seed, 0))
-        for weights in self._params[::2]:
-            # He's variance before a ReLU, Glorot's elsewhere.
-            rectified = activation == "relu" and weights is not self._params[-2]
-            fan = len(weights) if rectified else sum(weights.shape)
-            weights[...] = random.normal(0, math.sqrt(2 / fan), weights.shape)
 
     def __repr__(self) -> str:
         options = f"loss={self.loss!r}, activation={self.activation!r}, dtype={self.dtype.name!r}"
@@ -121,10 +146,11 @@ class MLP:
         """The mean loss of a batch, and its gradient in new arrays ordered like `params`."""
         data = self.dataset(Dataset(X, y) if weights is None else Dataset(X, y, weights))
         order, weighting = data.order(), weigh(data, self.loss, self.sizes[-1])
-        scale = 1 / (len(data) * self.unit_weight(weighting))
+        scale = self.loss_unit / (len(data) * self.unit_weight(weighting))
         with self.engine(data, order, weighting) as engine:
             loss_sum, finite = engine.gradient(0, len(data), scale)
             grads = [grad.copy() for grad in engine.workspace.grads]
+        data.check_files()
         if not (finite and math.isfinite(loss_sum)):
             self.explain(data, order, range(len(data)))
         return loss_sum * scale, grads
@@ -190,11 +216,14 @@ class MLP:
             for start in range(0, len(data), size):
                 stop = min(start + size, len(data))
                 scores = np.empty((stop - start, self.sizes[-1]), self.dtype)
+                with data.reading(len(data), start):
+                    loss_sum = engine.forward(start, scores, probabilities)
                 data.check_files()
-                loss_sum = engine.forward(start, scores, probabilities)
+                if self.target_scaling:
+                    scores[...] = scores * self.target_scaling.spread + self.target_scaling.center
                 if not (math.isfinite(loss_sum) and np.isfinite(scores).all()):
                     self.explain(data, order, range(start, stop))
-                yield slice(start, stop), scores, loss_sum
+                yield slice(start, stop), scores, loss_sum * self.loss_unit
 
     # What follows, up to `save`, is shared with the training loop.
 
@@ -224,6 +253,18 @@ class MLP:
             raise ValueError("the data has no rows")
         return data
 
+    @property
+    def loss_unit(self) -> float:
+        """The loss in the target's own units, over the loss that the layers are trained on."""
+        return float(self.target_scaling.spread[0]) ** 2 if self.target_scaling else 1.0
+
+    def absorb_target_scaling(self) -> None:
+        """Make the last layer itself predict in the target's units."""
+        if self.target_scaling:
+            (center, spread), self.target_scaling = self.target_scaling, None
+            self._params[-2] *= spread
+            self.params[-1] = self._params[-1] * spread + center
+
     def unit_weight(self, weighting: Weighting) -> float:
         """What an average row adds to the divisor of the mean loss."""
         return weighting.mean * (1 if self.loss == "softmax" else self.sizes[-1])
@@ -238,11 +279,11 @@ class MLP:
         threads = get_num_threads()
         if engine is None or engine.workspace.threads != threads:
             engine = Engine(Workspace(self._params, self.activation, self.loss, threads))
-        center = inverse = None
-        if self.scaling is not None:
-            center, spread = np.array(self.scaling, np.float64).reshape(2, self.sizes[0])
-            inverse = 1 / spread
-        engine.bind(data.sources, order, center, inverse, weighting and weighting.classes)
+        scalings = (
+            _inverted(self.scaling, self.sizes[0]),
+            _inverted(self.target_scaling, self.sizes[-1]),
+        )
+        engine.bind(data.sources, order, *scalings, weighting and weighting.classes)
         try:
             yield engine
         finally:
@@ -278,6 +319,7 @@ class MLP:
             "biases": self._params[1::2],
             "encoding": self.encoding,
             "scaling": self.scaling and self.scaling._asdict(),
+            "target_scaling": self.target_scaling and self.target_scaling._asdict(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -285,9 +327,10 @@ class MLP:
         sizes = [len(weights[0]), *map(len, state["biases"])]
         if [matrix.shape for matrix in weights] != list(pairwise(sizes)):
             raise ValueError("the shapes of its layers do not fit together")
-        MLP.__init__(self, sizes, state["loss"], state["activation"], weights[0].dtype)
+        self._allocate(sizes, state["loss"], state["activation"], weights[0].dtype)
         self.restore(state)
-        self.encoding = state["encoding"]
+        self.encoding, targets = state["encoding"], state.get("target_scaling")
+        self.target_scaling = targets and Scaling(**targets)
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take weights and scaling from the state of a model of the same shape."""

@@ -1,7 +1,6 @@
 """What a dataset asks of a model: the loss, the outputs, and targets on a scale fit to train on."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 
@@ -30,49 +29,28 @@ def _count_classes(data: Dataset, task: str | None) -> int:
 
 
 class Problem:
-    """Regression trains on standardised targets; `finish` returns the model to the real units."""
+    """Regression trains on standardised targets, whose scale the model holds."""
 
     def __init__(self, data: Dataset, task: str | None = None) -> None:
         self.inputs, self.classes = math.prod(data.sources[0].shape), _count_classes(data, task)
         self.loss = "softmax" if self.classes > 2 else "logistic" if self.classes else "squared"
         self.outputs = self.classes if self.classes > 2 else math.prod(data.sources[1].shape)
         self.targets: Scaling | None = None
-        self.dtype, self.unit = "float32", 1.0
+        self.dtype = "float32"
         if not self.classes:
             center, spread = measure(data.select(1))
             # One spread for all outputs, so that the loss is the real one times a constant.
-            self.unit = float(np.sqrt(np.mean(spread**2)))
-            if not (np.isfinite(center).all() and math.isfinite(self.unit)):
-                center, self.unit = np.zeros_like(center), 1.0  # fit will name the bad row
-            self.targets = Scaling(center, np.full_like(center, self.unit))
-            if np.abs(center).max() > 1e4 * self.unit:  # float32 could not show the variation
+            unit = float(np.sqrt(np.mean(spread**2)))
+            if not (np.isfinite(center).all() and math.isfinite(unit)):
+                center, unit = np.zeros_like(center), 1.0  # fit will name the bad row
+            self.targets = Scaling(center, np.full_like(center, unit))
+            if np.abs(center).max() > 1e4 * unit:  # float32 could not show the variation
                 self.dtype = "float64"
 
     def __str__(self) -> str:
         return f"classification into {self.classes} classes" if self.classes else "regression"
 
-    def scaled(self, data: Dataset, folder: Path) -> Dataset:
-        """A whole dataset with its targets standardised, which are written to `folder`."""
-        if self.targets is None:
-            return data
-        center = self.targets.center.reshape(data.sources[1].shape)
-        chunks = (
-            [((y - center) / self.unit).astype(self.dtype)] for (y,) in data.select(1).chunks()
-        )
-        arrays = [source.array for source in data.sources]
-        arrays[1] = Dataset.write(folder, chunks).sources[0].array
-        scaled = Dataset(*arrays)
-        scaled.encoding = data.encoding
-        return scaled
-
     def model(self, hidden: list[int], activation: str, seed: int) -> MLP:
-        return MLP([self.inputs, *hidden, self.outputs], self.loss, activation, self.dtype, seed)
-
-    def finish(self, model: MLP) -> None:
-        if self.targets is not None:
-            model.params[-2] *= self.unit
-            model.params[-1] = model.params[-1].astype(float) * self.unit + self.targets.center
-
-    def in_real_units(self, name: str, value: float) -> float:
-        """A loss or metric of the scaled targets."""
-        return value * {"loss": self.unit**2, "rmse": self.unit}.get(name, 1)
+        model = MLP([self.inputs, *hidden, self.outputs], self.loss, activation, self.dtype, seed)
+        model.target_scaling = self.targets
+        return model

@@ -26,8 +26,9 @@ def measure(data: Dataset) -> Scaling:
     sums, size = np.zeros((2, len(origin))), _CHUNK_VALUES // len(origin) + 1
     order = features.sweep()
     for start in range(0, len(data), size):
+        with features.reading(len(data), start):
+            sums += moments(data.sources[0], order, start, min(size, len(data) - start), origin)
         data.check_files()
-        sums += moments(data.sources[0], order, start, min(size, len(data) - start), origin)
     with np.errstate(invalid="ignore", over="ignore"):
         mean, mean_square = sums / len(data)
         spread = np.sqrt(np.maximum(mean_square - mean**2, 0))

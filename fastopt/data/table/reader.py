@@ -17,7 +17,7 @@ from fastopt.data.table.spelling import DATE, NUMBER, TEXT, Spelling, read_value
 BATCH_ROWS = 1 << 16
 _BATCH_CELLS = 1 << 21
 _WIDE_ROWS, _WIDE_CELLS = 1024, 1 << 24
-_BATCH_TEXT_BYTES = 1 << 26
+_BATCH_TEXT_BYTES = 1 << 24
 _FLOAT64 = pa.float64()
 
 
@@ -152,7 +152,7 @@ def _regrouped(tables: Iterator[tuple[Any, int]], rows: int) -> Iterator[Any]:
     for table, text_bytes in tables:
         waiting.append(table)
         held, held_bytes = held + table.num_rows, held_bytes + text_bytes
-        if held >= rows or held_bytes > _BATCH_TEXT_BYTES:
+        if held >= rows or held_bytes > max(_BATCH_TEXT_BYTES, 4096 * table.num_columns):
             joined, end = pa.concat_tables(waiting), held // rows * rows or held
             yield from (joined.slice(start, min(rows, end)) for start in range(0, end, rows))
             waiting, held, held_bytes = [joined.slice(end)], held - end, 0

@@ -9,6 +9,8 @@ from fastopt.extras import needs_extra
 with needs_extra("cuda", "arrays on a GPU"):
     from cuda.bindings import driver as cu
 
+OLDEST_CAPABILITY = 7, 5  # CUDA 13 compiles for nothing older
+
 
 def call(function: Any, *args: Any) -> Any:
     status, *results = function(*args)
@@ -48,19 +50,15 @@ class Context:
         if not 0 <= number < count:
             raise ValueError(f"there is no device cuda:{number}; this machine has {count}")
         device, attribute = call(cu.cuDeviceGet, number), cu.CUdevice_attribute
-        self._handle = call(cu.cuDevicePrimaryCtxRetain, device)
-        self.capability = (
-            call(
-                cu.cuDeviceGetAttribute,
+        major, minor = (
+            call(cu.cuDeviceGetAttribute, part, device)
+            for part in (
                 attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                device,
-            ),
-            call(
-                cu.cuDeviceGetAttribute,
                 attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                device,
-            ),
+            )
         )
+        self.capability = major, minor
+        self._handle = call(cu.cuDevicePrimaryCtxRetain, device)
 
     def __enter__(self) -> None:
         call(cu.cuCtxPushCurrent, self._handle)

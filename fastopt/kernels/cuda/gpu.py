@@ -3,7 +3,6 @@
 import ctypes
 import re
 import threading
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -14,8 +13,19 @@ import numpy as np
 from fastopt.extras import needs_extra
 from fastopt.kernels._table import BLOCK_ELEMENTS, FIELDS, Table
 from fastopt.kernels._views import DeviceArray
-from fastopt.kernels.cuda.driver import Allocation, Context, Event, call, cu, is_capturing
-from fastopt.kernels.cuda.streams import current_streams, handle_of
+from fastopt.kernels.cuda.allocators import empty, library_of
+from fastopt.kernels.cuda.driver import (
+    OLDEST_CAPABILITY,
+    Allocation,
+    Context,
+    Event,
+    call,
+    cu,
+    is_capturing,
+)
+from fastopt.kernels.cuda.ptx import ptx_of
+from fastopt.kernels.cuda.staging import Stagings
+from fastopt.kernels.cuda.streams import current_streams, handle_of, unordered
 from fastopt.kernels.formats import FORMATS
 
 with needs_extra("cuda", "arrays on a GPU"):
@@ -24,7 +34,6 @@ with needs_extra("cuda", "arrays on a GPU"):
 LENGTH, FORMAT, GROUP, SETTINGS, FIRST_BLOCK = map(
     FIELDS.index, ("length", "format", "group", "settings", "first_block")
 )
-_MOST_IN_FLIGHT = 256
 
 
 class Launch(NamedTuple):
@@ -36,24 +45,21 @@ class Launch(NamedTuple):
     blocks: int
 
 
-class Staging:
-    """One step's table, on the host and on the device. It is not reused until that step is done."""
-
-    def __init__(self, context: Context, nbytes: int) -> None:
-        self.nbytes = 1 << max(nbytes.bit_length(), 14)
-        self.pinned = Allocation(context, self.nbytes, pinned=True)
-        self.words = np.asarray(self.pinned).view(np.int64)
-        self.device, self.finished = Allocation(context, self.nbytes), Event()
-
-
 class Gpu:
     """Has the methods of `devices.Host`."""
 
     def __init__(self, number: int) -> None:
         self.number, self.context = number, Context(number)
+        if self.context.capability < OLDEST_CAPABILITY:
+            found, needed = (
+                "{}.{}".format(*c) for c in (self.context.capability, OLDEST_CAPABILITY)
+            )
+            raise RuntimeError(
+                f"cuda:{number} has compute capability {found}, and fastopt needs {needed} "
+                "(Turing) or later: keep the arrays on the CPU"
+            )
         self._functions: dict[Any, Any] = {}
-        self._stagings: deque[Staging] = deque()
-        self._outgrown: list[Staging] = []  # freeing would wait for the device
+        self._stagings = Stagings(self.context)
         self._lock = threading.Lock()
         with self.context:
             self._fence = Event()
@@ -65,6 +71,17 @@ class Gpu:
             call(cu.cuCtxSynchronize)  # it may first be used on any stream
         return memory
 
+    def scratch(self, nbytes: int, like: Any) -> Any:
+        if library := library_of(type(like)):
+            return empty(library, (nbytes,), np.dtype(np.uint8), self.number)
+        return Allocation(self.context, nbytes)
+
+    def alarm(self, memory: Any, offset: int) -> tuple[np.ndarray, int]:
+        """Under unified addressing, a kernel can write to pinned memory at the host's address."""
+        pinned = Allocation(self.context, 16, pinned=True)
+        (values := np.asarray(pinned).view(np.float64))[:] = 0, -1
+        return values, pinned.address
+
     def view(
         self, memory: Any, offset: int, dtype: Any, shape: Sequence[int], strides: Sequence[int]
     ) -> DeviceArray:
@@ -75,9 +92,10 @@ class Gpu:
 
     def download(self, memory: Allocation, nbytes: int) -> np.ndarray:
         data = np.empty(nbytes, np.uint8)
-        with self.context:
+        with self._lock, self.context:
             call(cu.cuCtxSynchronize)
             call(cu.cuMemcpyDtoH, data.ctypes.data, memory.address, nbytes)
+            self._stagings.retire()
         return data
 
     def upload(self, memory: Allocation, data: np.ndarray) -> None:
@@ -106,9 +124,11 @@ class Gpu:
         ):
             done = 0
             for kernel, rows, count, blocks in launches:
-                self._launch(kernel, blocks, handle, rows, count, layouts, 0, sums + 8 * done)
+                self._launch(
+                    kernel, blocks, handle, rows, count, layouts, table.control, sums + 8 * done
+                )
                 done += blocks
-            self._launch(kernels.total_kernel, 1, handle, sums, done, 0, table.control, 0)
+            self._launch(kernels.TOTAL_KERNEL, 1, handle, sums, done, 0, table.control, 0)
 
     @contextmanager
     def _staged(
@@ -133,7 +153,7 @@ class Gpu:
             for kernel, _ in runs:  # compile first: a failure must not leave half a step done
                 self._function(kernel)
             words = int(starts[-1])
-            staging = self._take_staging(8 * (words + (int(blocks.sum()) if sums else 0)))
+            staging = self._stagings.take(8 * (words + (int(blocks.sum()) if sums else 0)))
             base, launches = staging.device.address, []
             rows[:, SETTINGS] = base + 8 * starts[rows[:, GROUP]]
             for kernel, run in runs:
@@ -149,24 +169,15 @@ class Gpu:
                 call(cu.cuMemcpyHtoDAsync, base, staging.pinned.address, 8 * words, streams[0])
                 yield streams[0], launches, base + rows.nbytes, base + 8 * words
             finally:
-                staging.finished.record(streams[0])
-                self._stagings.append(staging)
+                # No allocator knows of work on a stream that the caller has named.
+                held = unordered(table.owners) if stream is None else table.owners
+                self._stagings.send(staging, streams[0], held)
             for other in streams[1:]:  # or its allocator might reuse a gradient too soon
                 staging.finished.hold(other)
 
-    def _take_staging(self, nbytes: int) -> Staging:
-        if len(self._stagings) >= _MOST_IN_FLIGHT:
-            self._stagings[0].finished.wait()
-        while self._stagings and self._stagings[0].finished.done():
-            staging = self._stagings.popleft()
-            if staging.nbytes >= nbytes:
-                return staging
-            self._outgrown.append(staging)
-        return Staging(self.context, nbytes)
-
     def _function(self, kernel: Any) -> Any:
         if kernel not in self._functions:
-            ptx = kernels.compile_to_ptx(kernel, self.context.capability)
+            ptx = ptx_of(kernel, self.context.capability, call(cu.cuDriverGetVersion))
             name = re.findall(r"\.entry\s+([\w$]+)", ptx)[0]
             module = call(cu.cuModuleLoadData, ptx.encode() + b"\0")
             self._functions[kernel] = call(cu.cuModuleGetFunction, module, name.encode())

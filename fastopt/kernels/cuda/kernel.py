@@ -5,15 +5,17 @@ that of the clip's control block (or 0), and one more of its own.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba_cuda  # noqa: F401 (without it, Numba's own, older CUDA target would load)
 import numpy as np
 from numba import cuda, types
 
 from fastopt.kernels._table import BLOCK_ELEMENTS, FIELDS, ROW_WORDS
+from fastopt.kernels._update import CONTROL
 from fastopt.kernels.cuda.groups import (
     ADDRESSES,
     LENGTH,
@@ -28,23 +30,34 @@ from fastopt.kernels.cuda.groups import (
 from fastopt.kernels.cuda.loads import fetch_add, unrolled
 from fastopt.kernels.formats import FLOAT64, Format
 from fastopt.kernels.memory import address_of, pointer
+from fastopt.kernels.norms import norm_from, tiny_scale
 from fastopt.kernels.recipe import (
-    SKIPPED,
-    SQUARED_NORM,
     count_coefficients,
     make_advance,
     make_prepare,
     noise_key,
 )
 from fastopt.kernels.variant import GRAD, Spec
+from fastopt.rule import Rule
 from fastopt.scalar import scalar
 
 THREADS = 256
-Kernel = Callable[[int, int, int, int, int], None]
+_SUMS = 2 * THREADS
 
-SETTINGS, COUNTER, STEP, SALT, LAYOUT, FIRST_BLOCK, ARRIVALS = map(
-    FIELDS.index, ("settings", "counter", "step", "salt", "layout", "first_block", "arrivals")
+SETTINGS, COUNTER, STEP, SALT, LAYOUT, FIRST_BLOCK, ARRIVALS, SOURCE = map(
+    FIELDS.index,
+    ("settings", "counter", "step", "salt", "layout", "first_block", "arrivals", "source"),
 )
+NORM, SKIPPED, IN_A_ROW, CULPRIT, ALARM = map(
+    CONTROL.__getitem__, ("norm", "skipped", "in_a_row", "culprit", "alarm")
+)
+_TINY = tiny_scale(np.float64)
+
+
+class Kernel(NamedTuple):
+    body: Callable[[int, int, int, int, int], None]
+    name: str
+    rule: Rule | None = None
 
 
 @scalar
@@ -85,6 +98,18 @@ def _private_row(operands: int) -> tuple[int, Callable[[Any, Any], None]]:
     return ADDRESSES + operands, copy
 
 
+@scalar
+def _count_step(control: int, skipped: bool) -> None:
+    """As `run_update` does. The host hears only of changes, so a usual step sends it nothing."""
+    words = pointer(control, np.float64)
+    if skipped or words[IN_A_ROW]:
+        words[SKIPPED] += skipped
+        words[IN_A_ROW] = words[IN_A_ROW] + 1 if skipped else 0
+        words[CULPRIT] = words[CULPRIT] if skipped else -1
+        alarm = pointer(pointer(control, np.int64)[ALARM], np.float64)
+        alarm[1], alarm[0] = words[CULPRIT], words[IN_A_ROW]
+
+
 @cache
 def update_kernel(spec: Spec) -> Kernel:
     """A block for each BLOCK_ELEMENTS. The last argument says whether to count a skipped step."""
@@ -99,10 +124,12 @@ def update_kernel(spec: Spec) -> Kernel:
 
     def update(rows: int, count: int, layouts: int, control: int, counts_skips: int) -> None:
         thread, block = cuda.threadIdx.x, cuda.blockIdx.x
-        if control and not math.isfinite(pointer(control, np.float64)[SQUARED_NORM]):
+        if control:
+            skipped = not math.isfinite(pointer(control, np.float64)[NORM])
             if counts_skips and block == 0 and thread == 0:
-                pointer(control, np.float64)[SKIPPED] += 1
-            return
+                _count_step(control, skipped)
+            if skipped:
+                return
         row = _row_of(rows, count, block)
         shared_c = cuda.shared.array(coefficient_count, real)
         shared_key = cuda.shared.array(1, np.uint32)
@@ -141,65 +168,84 @@ def update_kernel(spec: Spec) -> Kernel:
             store_elements(tile, row, layout, start)
             start += cuda.blockDim.x * lanes
 
-    return update
+    return Kernel(update, spec.name, spec.rule)
 
 
 @scalar
-def _sum_over_block(sums: Any, value: Any) -> float:
-    """In a fixed order; the result is right in thread 0."""
+def _norm_over_block(sums: Any, plain: Any, scaled: Any, tiny: Any) -> float:
+    """From each thread's two sums of squares, in a fixed order. It is right in thread 0."""
     thread, half = cuda.threadIdx.x, cuda.blockDim.x >> 1
-    sums[thread] = value
+    sums[thread], sums[THREADS + thread] = plain, scaled
     while half:
         cuda.syncthreads()
         if thread < half:
             sums[thread] += sums[thread + half]
+            sums[THREADS + thread] += sums[THREADS + thread + half]
         half >>= 1
-    return sums[thread]
+    return 0.0 if thread else norm_from(sums[0], sums[THREADS], tiny)
+
+
+@scalar
+def _add_squares(totals: tuple[Any, Any], value: Any, tiny: Any) -> tuple[Any, Any]:
+    return totals[0] + value * value, totals[1] + (tiny * value) * (tiny * value)
 
 
 @cache
 def norm_kernel(format_: Format) -> Kernel:
-    """Each block's sum of squared gradients goes to the float64s at the last argument."""
+    """Each block's norm of the gradient goes to the float64s at the last argument."""
     lanes, bits, decode = lanes_for((format_,)), format_.bits, format_.decode
     real, word = (np.float64, np.uint64) if format_ is FLOAT64 else (np.float32, np.uint32)
     load, size, tile_size = by_vector(GRAD, format_, lanes)[0], 16 // lanes, (GRAD + 1) * lanes
+    tiny = tiny_scale(real)
 
-    def add_squares(rows: int, count: int, layouts: int, control: int, squares: int) -> None:
+    def measure(rows: int, count: int, layouts: int, control: int, norms: int) -> None:
         thread, block = cuda.threadIdx.x, cuda.blockIdx.x
-        row, total = _row_of(rows, count, block), real(0)
+        row, totals = _row_of(rows, count, block), (real(0), real(0))
         start = (block - row[FIRST_BLOCK]) * BLOCK_ELEMENTS
         stop = min(start + BLOCK_ELEMENTS, row[LENGTH])
-        vector_end, tile = (
-            _vector_end(row, GRAD, GRAD, stop, lanes),
-            cuda.local.array(tile_size, word),
-        )
+        vector_end = _vector_end(row, GRAD, GRAD, stop, lanes)
+        tile = cuda.local.array(tile_size, word)
         for at in range(start + thread * lanes, vector_end, cuda.blockDim.x * lanes):
             load(tile, row, 0, at)
             for i in range(lanes):
-                g = decode(bits(tile[GRAD * lanes + i]))
-                total += g * g
+                totals = _add_squares(totals, decode(bits(tile[GRAD * lanes + i])), tiny)
         for at in range(max(start, vector_end) + thread, stop, cuda.blockDim.x):
             address = element_address(row, layouts + 8 * row[LAYOUT], GRAD, size, at)
-            g = decode(bits(pointer(address, bits)[0]))
-            total += g * g
-        sums = cuda.shared.array(THREADS, np.float64)
-        block_total = _sum_over_block(sums, total)
+            totals = _add_squares(totals, decode(bits(pointer(address, bits)[0])), tiny)
+        norm = _norm_over_block(cuda.shared.array(_SUMS, np.float64), totals[0], totals[1], tiny)
         if thread == 0:
-            pointer(squares, np.float64)[block] = block_total
+            pointer(norms, np.float64)[block] = norm
+            if not math.isfinite(norm):
+                pointer(control, np.float64)[CULPRIT] = row[SOURCE]
 
-    return add_squares
+    return Kernel(measure, f"norm_{format_.name}")
 
 
-def total_kernel(squares: int, count: int, layouts: int, control: int, unused: int) -> None:
-    """One block adds up the `count` float64s that the norm kernels left."""
-    total, sums = 0.0, cuda.shared.array(THREADS, np.float64)
+def _join_norms(norms: int, count: int, layouts: int, control: int, unused: int) -> None:
+    """One block joins the `count` float64s that the norm kernels left."""
+    totals = 0.0, 0.0
     for at in range(cuda.threadIdx.x, count, cuda.blockDim.x):
-        total += pointer(squares, np.float64)[at]
-    total = _sum_over_block(sums, total)
+        totals = _add_squares(totals, pointer(norms, np.float64)[at], _TINY)
+    norm = _norm_over_block(cuda.shared.array(_SUMS, np.float64), totals[0], totals[1], _TINY)
     if cuda.threadIdx.x == 0:
-        pointer(control, np.float64)[SQUARED_NORM] = total
+        pointer(control, np.float64)[NORM] = norm
+
+
+TOTAL_KERNEL = Kernel(_join_norms, "total_norm")
+
+
+@contextmanager
+def _row_stack_defined() -> Iterator[None]:
+    """numba-cuda 0.30 looks this name up when it first compiles, and NumPy 2.5 has dropped it."""
+    added = "row_stack" not in vars(np)
+    vars(np).setdefault("row_stack", lambda *arrays, **options: np.vstack(*arrays, **options))
+    try:
+        yield
+    finally:
+        if added:
+            del vars(np)["row_stack"]
 
 
 def compile_to_ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
-    signature = types.void(*[types.int64] * 5)
-    return cuda.compile_ptx(kernel, signature, cc=capability)[0]
+    with _row_stack_defined():
+        return cuda.compile_ptx(kernel.body, types.void(*[types.int64] * 5), cc=capability)[0]

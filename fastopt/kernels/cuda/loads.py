@@ -1,6 +1,5 @@
-"""16-byte loads and stores of global memory. As in memory.py, Python bodies serve the simulator."""
+"""16-byte loads and stores of global memory, and an atomic addition."""
 
-import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -10,16 +9,15 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastopt.kernels.memory import lowered, pointer
+from fastopt.kernels.memory import ONLY_COMPILED, lowered
 from fastopt.scalar import scalar
 
 _GLOBAL = 1  # NVVM's address space
-_lock = threading.Lock()
 
 
 def _load_words(address: int, word: Any) -> tuple[Any, ...]:
-    assert address % 16 == 0, "a GPU would fault"
-    return tuple(word(pointer(address, word)[i]) for i in range(16 // np.dtype(word).itemsize))
+    """The 16 aligned bytes at `address`."""
+    raise NotImplementedError(ONLY_COMPILED)
 
 
 @lowered(_load_words)
@@ -36,9 +34,7 @@ def _load(context: Any, address: Any, word: Any) -> Any:
 
 
 def _store_words(address: int, words: Sequence[Any]) -> None:
-    assert address % 16 == 0, "a GPU would fault"
-    for i, word in enumerate(words):
-        pointer(address, type(word))[i] = word
+    raise NotImplementedError(ONLY_COMPILED)
 
 
 @lowered(_store_words)
@@ -54,9 +50,7 @@ def _store(context: Any, address: Any, words: Any) -> Any:
 
 def fetch_add(address: int, amount: int) -> int:
     """Add to an int64 atomically, and return what it was."""
-    with _lock:
-        pointer(address, np.int64)[0] += amount
-        return pointer(address, np.int64)[0] - amount
+    raise NotImplementedError(ONLY_COMPILED)
 
 
 @lowered(fetch_add)

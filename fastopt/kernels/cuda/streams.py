@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fastopt.kernels._views import DeviceArray
+from fastopt.kernels.cuda.allocators import library_of
 
 DEFAULT, _LEGACY = 0, 1  # two names for one stream
 
@@ -32,6 +33,15 @@ def current_streams(arrays: list[Any], device: int) -> list[int]:
         elif kind is not DeviceArray:
             found += _exported(array for array in arrays if type(array) is kind)
     return list(dict.fromkeys(map(handle_of, found))) or [DEFAULT]
+
+
+def unordered(arrays: list[Any]) -> list[Any]:
+    """Those whose memory, once dropped, might be reused before queued work has read it.
+
+    Torch and CuPy order reuse on their streams. Holding their gradients would double the memory.
+    """
+    kinds = {k for k in set(map(type, arrays)) if k is not DeviceArray and not library_of(k)}
+    return [array for array in arrays if type(array) in kinds] if kinds else []
 
 
 def _exported(arrays: Iterable[Any]) -> list[int]:

@@ -1,0 +1,3 @@
+ctypedef void (*Reading)(void* argument) noexcept nogil
+
+cdef bint survives(Reading read, void* argument) noexcept nogil

@@ -1,0 +1,34 @@
+"""A kernel's PTX, from the disk cache or else from the compiler."""
+
+from contextlib import suppress
+from importlib.metadata import version
+
+import numpy as np
+
+from fastopt import storage
+from fastopt.extras import needs_extra
+from fastopt.kernels.compiler import cache_folder, explaining, source_digest
+from fastopt.locks import first_use
+
+with needs_extra("cuda", "arrays on a GPU"):
+    from fastopt.kernels.cuda.kernel import Kernel, compile_to_ptx
+
+
+def ptx_of(kernel: Kernel, capability: tuple[int, int], driver_version: int) -> str:
+    """The driver is part of the key, because an older one may not read a newer compiler's PTX."""
+    with first_use:
+        if kernel.rule and not kernel.rule.is_ours:
+            with explaining(kernel.rule):
+                return compile_to_ptx(kernel, capability)
+        key = kernel.name, source_digest(), version("numba-cuda"), *capability, driver_version
+        folder, name = cache_folder(), "-".join(map(str, key)) + ".ptx.safetensors"
+        with suppress(OSError, ValueError):  # absent or damaged
+            if folder:
+                return storage.read(folder / name, "kernel")["ptx"].tobytes().decode()
+        ptx = compile_to_ptx(kernel, capability)
+        with suppress(OSError):
+            if folder:
+                storage.write(
+                    folder / name, {"ptx": np.frombuffer(ptx.encode(), np.uint8)}, "kernel"
+                )
+        return ptx

@@ -1,0 +1,61 @@
+"""The area under the ROC curve, gathered a chunk at a time in bounded memory."""
+
+import math
+
+import numpy as np
+
+EXACT_ROWS = 1 << 19
+_CHUNK_POINTS = 1 << 12  # moves the result by 1/8,192 at most, for each class
+_MOST_POINTS, _MERGED_POINTS = 1 << 20, 1 << 18
+
+Points = tuple[np.ndarray, np.ndarray]  # scores in rising order, and their weights
+
+
+def _sorted(scores: np.ndarray, weights: np.ndarray | None) -> Points:
+    if weights is None:
+        return np.sort(scores), np.broadcast_to(1.0, len(scores))
+    rank = np.argsort(scores)
+    return scores[rank], weights[rank]
+
+
+def _quantiles(points: Points, count: int) -> Points:
+    """`count` points of equal weight, each from the middle of the share that it stands for."""
+    scores, weights = points
+    if len(scores) <= count:
+        return points
+    shares = (np.arange(count) + 0.5) / count
+    if not weights.strides[0]:
+        return scores[(shares * len(scores)).astype(np.intp)], np.full(count, len(scores) / count)
+    below = np.cumsum(weights)
+    return scores[np.searchsorted(below, shares * below[-1])], np.full(count, below[-1] / count)
+
+
+def _joined(parts: list[Points]) -> Points:
+    if len(parts) == 1:
+        return parts[0]
+    scores, weights = map(np.concatenate, zip(*parts, strict=True))
+    return _sorted(scores, weights if any(part[1].strides[0] for part in parts) else None)
+
+
+class Auc:
+    """Exact up to EXACT_ROWS. Beyond, each class is known by its quantiles; a rare one whole."""
+
+    def __init__(self, rows: int) -> None:
+        self._exact = rows <= EXACT_ROWS
+        self._classes: tuple[list[Points], list[Points]] = [], []
+
+    def add(self, scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None) -> None:
+        for parts, members in zip(self._classes, (~positive, positive), strict=True):
+            rows = np.flatnonzero(members)
+            points = _sorted(scores[rows], None if weights is None else weights[rows])
+            parts.append(points if self._exact else _quantiles(points, _CHUNK_POINTS))
+            if len(parts) * _CHUNK_POINTS > _MOST_POINTS and not self._exact:
+                parts[:] = [_quantiles(_joined(parts), _MERGED_POINTS)]
+
+    def result(self) -> float:
+        """The chance that a positive row outscores a negative one; ties count half."""
+        (lows, low_weights), (highs, high_weights) = map(_joined, self._classes)
+        below = np.concatenate(([0.0], np.cumsum(low_weights)))
+        beaten = sum(below[np.searchsorted(lows, highs, side)] for side in ("left", "right"))
+        pairs = high_weights.sum() * below[-1]
+        return float((beaten * high_weights).sum() / (2 * pairs)) if pairs else math.nan

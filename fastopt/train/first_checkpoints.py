@@ -1,0 +1,81 @@
+"""Checkpoints of version 1, which know their run only by a sample of its rows and not its rates."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastopt.data.dataset import Dataset
+from fastopt.train.fingerprint import IDENTITY, WEIGHTS
+from fastopt.train.model import params_in
+from fastopt.train.run import Run
+
+
+def _digest(arrays: Iterable[np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:12]
+
+
+def _data_digest(run: Run) -> str:
+    data = run.loader.dataset
+    scaling, width = run.model.target_scaling, data.select(1).row_bytes
+    # `fastopt train` stored its targets scaled, in the model's dtype.
+    row_bytes = data.row_bytes + (run.model.sizes[-1] * run.model.dtype.itemsize - width) * bool(
+        scaling
+    )
+    arrays = list(data[:: 1 if len(data) * row_bytes <= 1 << 25 else len(data) // 4096 + 1])
+    if scaling:
+        targets = arrays[1].reshape(len(arrays[1]), -1)
+        arrays[1] = ((targets - scaling.center) / scaling.spread).astype(run.model.dtype)
+    return _digest(arrays)
+
+
+def _is_same_table(old: Any, new: Any) -> bool:
+    """Converting a table again changes the last bits of its features, but not its statistics."""
+    if isinstance(old, dict):
+        return all(key in new and _is_same_table(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(_is_same_table, old, new))
+    if isinstance(old, float | np.ndarray):
+        return np.shape(old) == np.shape(new) and np.allclose(
+            old, new, 1e-9 if isinstance(old, float) else 1e-5, 1e-9
+        )
+    return old == new
+
+
+def comparable_call(
+    saved: Mapping[str, Any], call: Mapping[str, Any], run: Run, validation: Dataset | None
+) -> dict[str, Any]:
+    """This call as version 1 described it, less what may differ."""
+    optimizer = run.optimizer.state_dict()
+    described = {name: value for name, value in call.items() if name in saved["call"]} | {
+        "optimizer": optimizer["rule"],
+        "lr": optimizer["lr"],
+        "optimizer settings": [{"lr": g["lr"]} | g["settings"] for g in optimizer["groups"]],
+        "data": _data_digest(run),
+        "number of validation rows": validation and len(validation),
+        WEIGHTS: _digest(run.model.params),
+    }
+    old, new = saved["model"]["encoding"], run.loader.dataset.encoding or {}
+    converted_again = old and new and "layout" in new["reading"]
+    if converted_again and all(_is_same_table(old[key], new[key]) for key in ("columns", "target")):
+        del described["data"]
+    if run.optimizer.steps >= saved["optimizer"]["steps"] > 0:
+        del described["lr"]
+        if saved["finished"]:
+            return {name: value for name, value in described.items() if name in IDENTITY}
+    if not saved["finished"] or described[WEIGHTS] == _digest(params_in(saved["model"])):
+        del described[WEIGHTS]
+    return described
+
+
+def in_real_units(saved: dict[str, Any], run: Run) -> None:
+    """The history of `fastopt train` was that of its scaled targets."""
+    history, unit = saved["history"], run.model.loss_unit
+    history["loss"] = [loss * unit for loss in history["loss"]]
+    history["trace_sums"] = history["trace_sums"] * unit
+    for name, power in (("loss", 1), ("rmse", 0.5)):
+        if name in history["validation"]:
+            history["validation"][name] = [v * unit**power for v in history["validation"][name]]
+    if saved["progress"]["initial"]:
+        saved["progress"]["initial"]["target_scaling"] = run.model.__getstate__()["target_scaling"]
