@@ -8,7 +8,7 @@ import threadpoolctl
 import fastopt as fo
 from fastopt.data.synthetic import make_chunks
 
-PACKAGES = "fastopt numba numpy torch jax optax scikit-learn scipy pandas duckdb torchao deepspeed"
+PACKAGES = "fastopt numba numpy torch jax optax scikit-learn scipy pandas pyarrow torchao deepspeed"
 
 
 def pytest_addoption(parser):

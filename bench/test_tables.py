@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
@@ -28,8 +29,8 @@ SAVE = (
 """
 )
 PARSE = """
-    import sys, duckdb
-    duckdb.execute("SELECT sum(columns(*)) FROM read_csv(?)", [sys.argv[1]]).fetchall()
+    import sys, pyarrow.csv
+    pyarrow.csv.read_csv(sys.argv[1])
 """
 # Epochs go on until the loss that fastopt's defaults reached, give or take 1%.
 LEARN = (
@@ -72,7 +73,7 @@ def test_convert(benchmark, table, tmp_path):
     }
     race(
         benchmark,
-        f"`convert`, {rows:,} × 32 (limit: DuckDB's parsing)",
+        f"`convert`, {rows:,} × 32 (limit: Arrow's parsing)",
         entries,
         {BEST: 2},
         rounds=3,
@@ -92,6 +93,19 @@ def test_table_to_model(benchmark, table, tmp_path):
     benchmark.extra_info["case"] = (
         f"`train`, {rows:,} × 32, to equal loss (scikit-learn's epochs: {int(epochs[0])})"
     )
+
+
+def test_wide_table(benchmark, scale, tmp_path):
+    rows, columns, path = 200, 20_000 if not scale.tiny else 50, tmp_path / "wide.csv"
+    values = np.random.default_rng(0).integers(0, 100, (rows, columns))
+    header = ",".join(["y", *(f"x{at}" for at in range(1, columns))])
+    np.savetxt(path, values, "%d", ",", header=header, comments="")
+    command = CLI, "convert", path, tmp_path / "out", "--target", "y", "--overwrite"
+    entries = {
+        OURS: lambda: python(*command),
+        "pandas + `np.save`": lambda: python(SAVE, path, tmp_path),
+    }
+    race(benchmark, f"`convert`, {rows:,} × {columns:,}", entries, rounds=3)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -13,13 +13,20 @@ PACKAGES = {
     "numba_cuda": "numba-cuda",
     "cuda": "cuda-bindings",
 }
+LIBRARIES = {
+    "nvvm": "nvidia-nvvm 13.0",
+    "nvrtc": "nvidia-cuda-nvrtc",
+    "cudart": "nvidia-cuda-runtime",
+    "nvJitLink": "nvidia-nvjitlink",
+}
 
 
-def nvvm():
-    try:
-        import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvvm")
-    except Exception:
-        yield "libnvvm.so.4: install nvidia-nvvm 13.0, or put the file on LD_LIBRARY_PATH"
+def toolkit():
+    for library, package in LIBRARIES.items():
+        try:
+            import_module("cuda.pathfinder").load_nvidia_dynamic_lib(library)
+        except Exception:
+            yield f"lib{library}.so: install {package}, or put the file on LD_LIBRARY_PATH"
     if not import_module("numba.cuda.cuda_paths").get_cuda_paths()["libdevice"].info:
         yield "libdevice.10.bc: install nvidia-nvvm 13.0, or set CUDA_HOME to a CUDA toolkit"
 
@@ -40,7 +47,7 @@ def missing():
     if not shutil.which("cc"):
         yield "a C compiler"
     if not {"numba", "numba-cuda", "cuda-bindings"} & set(absent):
-        yield from nvvm()
+        yield from toolkit()
     if "torch" not in absent:
         yield from gpu()
 

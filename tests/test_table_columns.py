@@ -138,11 +138,21 @@ def test_one_category_in_two_spellings(convert, first, second):
     assert_array_equal(convert([old, new], text="k")[:][0], np.tile(data[:][0], (2, 1)))
 
 
-def test_spellings_that_one_table_tells_apart_stay_apart(convert):
-    frame = pd.DataFrame({"k": ["a", "A", "01", "1"] * 10, "label": LABELS})
+@pytest.mark.parametrize(
+    ("spellings", "codes"),
+    [
+        (["a", "A", "b", "c"], [0, 1, 2, 3]),
+        (["01", "1", "1.1", "1.10"], [0, 1, 2, 3]),
+        (["xY7q", "Xy7Q", "abcd", "ABCD"], [0, 1, 2, 3]),
+        (["New York", "NEW YORK", "Rome", "New york"], [0, 0, 1, 0]),
+        (["ny", "NY", "Ｒｏｍｅ", "Rome"], [0, 0, 1, 1]),
+    ],
+)
+def test_spellings_within_one_table_stay_apart_only_if_they_look_meant(convert, spellings, codes):
+    frame = pd.DataFrame({"k": spellings * 10, "label": LABELS})
     data = convert([frame, frame[:1], frame[1:]])
-    assert_array_equal(data[:4][0], np.eye(4))
-    assert_array_equal(convert(frame, like=data)[:4][0], np.eye(4))
+    for encoded in (data, convert(frame, like=data)):
+        assert_array_equal(encoded[:4][0], np.eye(max(codes) + 1)[codes])
 
 
 def test_letters_are_booleans_only_in_pairs(convert):

@@ -106,7 +106,9 @@ class Texts:
         return self._identifier and self._rows_for_each_text() > 1.1
 
     def finish(self) -> None:
-        self._recode = self.vocabulary.merge_respellings()
+        self._recode = (
+            np.arange(len(self.counts)) if self._identifier else self.vocabulary.merge_respellings()
+        )
         self.counts = np.bincount(self._recode, self.counts).astype(np.int64)
 
     def final_codes(self, codes: np.ndarray) -> np.ndarray:

@@ -46,6 +46,13 @@ def folded(text: str) -> str:
     return _MIDNIGHT.sub("", text)
 
 
+def _look_meant(*spellings: str) -> bool:
+    """As 1 and 01, a and A, or ids in base 62 do. Nobody means Paris and PARIS to differ."""
+    mixed = [text for text in spellings if not (text.islower() or text.isupper())]
+    odd = len(mixed) > 1 and any(text[0].islower() or text[0].isdigit() for text in mixed)
+    return odd or sum(map(str.isalpha, spellings[0])) < 2
+
+
 def _shortened(text: str) -> str:
     return text if len(text) <= LONGEST_KEPT else "…" + xxh3_128_hexdigest(folded(text).encode())
 
@@ -98,21 +105,22 @@ class Vocabulary:
         return code
 
     def merge_respellings(self) -> np.ndarray:
-        """Make one code of texts that tables spell differently. Returns each code's new number.
+        """Make one code of the spellings of one category. Returns each code's new number.
 
-        If a table has two such spellings itself, as with ids in base 62, they mean something.
+        None are merged if one table has two that look meant, or two of one label.
         """
         recode, tables = np.arange(len(self), dtype=np.int32), self._tables.tolist()
-        if len(set(tables[FIRST_CODE : len(self)])) < 2:
-            return recode
-        kept: dict[str, int] = {}
+        kept: dict[str, str] = {}
         for text, code in self.codes.items():
-            first = recode[code] = kept.setdefault(folded(text), code)
-            if first != code and tables[first] & tables[code]:
-                return np.arange(len(self), dtype=np.int32)
-            tables[first] |= tables[code]
-        survivors, renumbered = np.unique(recode, return_inverse=True)
+            if (first := kept.setdefault(folded(text), text)) is not text:
+                recode[code] = into = self.codes[first]
+                if tables[into] & tables[code] and (self._whole or _look_meant(first, text)):
+                    return np.arange(len(self), dtype=np.int32)
+                tables[into] |= tables[code]
+        if len(kept) == len(self.codes):
+            return recode
         texts = list(self.codes)
+        survivors, renumbered = np.unique(recode, return_inverse=True)
         self.codes = {
             texts[old - FIRST_CODE]: new for new, old in enumerate(survivors) if new >= FIRST_CODE
         }
