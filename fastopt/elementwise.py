@@ -22,6 +22,9 @@ _OVER_ARRAYS = frozenset(
 def _references(function: FunctionType) -> Iterator[tuple[str, Any]]:
     """Each global or enclosed name that the function reads, and each attribute of such a module."""
     known = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+    yield from (
+        (each.__name__, each) for each in function.__defaults__ or () if hasattr(each, "__name__")
+    )
     name, value = "", None
     for step in dis.get_instructions(function):
         if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):

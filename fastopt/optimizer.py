@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastopt import owners
 from fastopt.clip import Clip
 from fastopt.fixed import Fixed, FixedError
 from fastopt.functional import configure, run
@@ -160,11 +161,11 @@ class Optimizer:
                 if steps
             ]
             outer, self._averaging = self._averaging, True
-        try:
-            with swapped_in(pairs):
-                yield
-        finally:
-            self._averaging = outer
+            try:
+                with swapped_in(pairs):
+                    yield
+            finally:
+                self._averaging = outer
 
     @property
     def averages(self) -> bool:
@@ -341,14 +342,20 @@ class Optimizer:
             "lr": self._lr,
             "grouped": self._grouped,
             "specs": specs,
+            "owners": list(map(owners.place_of, self.params)),
             "saved": self.state_dict(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         give_lock(self)
         self.rule, self._lr, self._grouped = state["rule"], state["lr"], state["grouped"]
-        self.groups = [
-            Group(self.rule, spec, number if self._grouped else None)
-            for number, spec in enumerate(state["specs"])
-        ]
+        places, groups = iter(state.get("owners", ())), []
+        for number, spec in enumerate(state["specs"]):
+            found = [(leaf, next(places, None)) for leaf in spec["params"].leaves]
+            leaves = [place[0].params[place[1]] if place else leaf for leaf, place in found]
+            params = Structure(spec["params"].unflatten(leaves))
+            groups.append(
+                Group(self.rule, spec | {"params": params}, number if self._grouped else None)
+            )
+        self.groups = groups
         self.load_state_dict(state["saved"])

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from fastopt.elementwise import check_elementwise
 from fastopt.ranges import BELOW_ONE, NON_NEGATIVE, Range
-from fastopt.scalar import scalar
+from fastopt.scalar import fresh_scalar, scalar
 
 Numbers = tuple[float, ...]
 
@@ -61,6 +61,7 @@ class Rule:
     slots: tuple[Slot, ...] = ()
     check: Callable[[Mapping[str, float]], None] | None = None
     overrides: Mapping[str, float] = field(default_factory=dict)
+    keeps_denormals: bool = False
 
     def __post_init__(self) -> None:
         if list(self._declared)[:1] != ["lr"] or inspect.Parameter.empty in self.defaults.values():
@@ -82,10 +83,20 @@ class Rule:
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.name, self.coefficients, self.apply, self.slots, self.check, self.overrides
-        return Rule, parts
+        return Rule, (*parts, self.keeps_denormals)
 
     def __deepcopy__(self, memo: object) -> "Rule":
         return self
+
+    @cached_property
+    def for_kernels(self) -> tuple[Any, Any]:
+        """`coefficients` and `apply`. Numba would keep the globals that a function first saw."""
+        functions = self.coefficients, self.apply
+        return (
+            functions
+            if self.is_ours
+            else (fresh_scalar(self.coefficients), fresh_scalar(self.apply))
+        )
 
     @cached_property
     def _declared(self) -> dict[str, inspect.Parameter]:
@@ -126,10 +137,10 @@ class Rule:
         own = [s.name for s in self.slots if s.needed_for is None or settings[s.needed_for]]
         return (*own, AVERAGE) if settings["ema"] is not None else tuple(own)
 
-    @staticmethod
-    def needs_denormals(settings: Mapping[str, float]) -> bool:
+    def needs_denormals(self, settings: Mapping[str, float]) -> bool:
         """Kernels flush a tiny square to zero. Without an ε above its root, that would show."""
-        return settings.get("eps", 1.0) + abs(settings.get("eps_root", 0.0)) ** 0.5 < 1e-15
+        floor = settings.get("eps", 1.0) + abs(settings.get("eps_root", 0.0)) ** 0.5
+        return self.keeps_denormals or floor < 1e-15
 
     def _checked(self, name: str, value: Any) -> Any:
         if name == "ema":

@@ -1,7 +1,8 @@
 """The decorator for mathematics that runs as plain Python and inside every kernel."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from types import FunctionType
+from typing import Any, TypeVar
 
 import numba  # noqa: F401 (threads that enter by different submodules find it half loaded)
 from numba.extending import register_jitable
@@ -17,3 +18,11 @@ def scalar(function: Function) -> Function:
         register_jitable(error_model="numpy", forceinline=True)(function)
         _registered.add(function)
     return function
+
+
+def fresh_scalar(function: Any) -> Any:
+    """A copy that Numba has not compiled yet."""
+    if not isinstance(function, FunctionType):
+        return function
+    parts = function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    return scalar(FunctionType(function.__code__, *parts))

@@ -76,3 +76,10 @@ def warmup(schedule: Schedule | float, steps: int) -> Schedule:
     """
     after = schedule if callable(schedule) else exponential(schedule, 1.0)
     return partial(_warmup, after, whole("steps", steps, 0))
+
+
+# By the names under which checkpoints store them.
+CURVES: dict[str, Callable[..., float]] = {
+    curve.__name__.lstrip("_"): curve
+    for curve in (_inverse_time, _exponential, _inverse_sqrt, _cosine, _warmup)
+}

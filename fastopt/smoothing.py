@@ -1,6 +1,7 @@
 """`ewma`: the exponentially weighted average of a series."""
 
 import math
+import sys
 from functools import cache
 from numbers import Real
 from typing import Any
@@ -64,11 +65,14 @@ def _kernel(dtype: Any) -> int:
 
 
 def _with_gaps_as_nan(series: Any) -> np.ndarray:
+    if isinstance(series, list | tuple) and np.ma.MaskedArray in set(map(type, series)):
+        series = np.ma.asarray(series)
     values = np.asarray(series)
-    if values.dtype == object and hasattr(series, "isna"):  # pandas' nullable types
-        values = np.where(series.isna(), None, values)  # type: ignore[call-overload]
-    if values.dtype == object and all(v is None or isinstance(v, Real) for v in values.flat):
-        values = values.astype(np.float64)
+    if values.dtype == object:
+        not_available = getattr(sys.modules.get("pandas"), "NA", None)
+        items = [np.nan if item is None or item is not_available else item for item in values.flat]
+        if all(isinstance(item, Real) for item in items):
+            values = np.array(items, np.float64).reshape(values.shape)
     if isinstance(series, np.ma.MaskedArray) and values.dtype.kind in "biuf":
         values = np.where(np.ma.getmaskarray(series), np.nan, values)
     return values

@@ -21,7 +21,10 @@ def copy_apply(p: float, g: float, state: Numbers, c: Numbers) -> tuple[float, N
     return value, (value,)
 
 
-_RULES = [Rule("copy", copy_coefficients, copy_apply, (Slot("x", sign),)) for sign in (False, True)]
+_RULES = [
+    Rule("copy", copy_coefficients, copy_apply, (Slot("x", sign),), keeps_denormals=True)
+    for sign in (False, True)
+]
 
 
 def copy(

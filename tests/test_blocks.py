@@ -81,6 +81,13 @@ def test_a_file_sorted_into_many_classes_gives_every_window_most_of_them(rng, sp
     assert_array_equal(next(iter(again))[1], next(iter(loader))[1])
 
 
+def test_rare_classes_at_the_end_of_a_file_are_mixed_too(rng):
+    y = np.sort(np.where(rng.random(10**6) < 0.97, 0, rng.integers(1, 100, 10**6)))
+    data = fo.Dataset(np.zeros((10**6, 32), np.float32), y)
+    _, labels = next(iter(fo.Loader(data, 100_000, "blocks", buffer_bytes=16 << 20)))
+    assert len(np.unique(labels)) > 90
+
+
 @pytest.mark.parametrize("classes", [2, None])
 def test_large_blocks_stay_where_they_mix_well(rng, classes):
     y = np.arange(400_000) * classes // 400_000 if classes else rng.integers(0, 1000, 400_000)

@@ -1,6 +1,7 @@
 """A run that is stopped at any moment finishes with the same bits."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -146,9 +147,51 @@ def test_a_rate_that_a_callback_set_is_resumed(tmp_path):
     expected = fo.fit(*unbroken, 3, callback=setting(unbroken, 0.1))
     begin(tmp_path / "run", run, False, setting(run, 0.1))
     assert fo.fit(*again, 3, checkpoint=tmp_path / "run").loss == expected.loss
-    begin(tmp_path / "other", run := setup(), False, setting(run, fo.schedules.cosine(0.1, 50)))
-    with pytest.raises(ValueError, match="a schedule that a callback set"):
-        fo.fit(*setup(), 3, checkpoint=tmp_path / "other")
+    with pytest.raises(ValueError, match="its callback, which set a rate"):
+        fo.fit(*setup(lr=lambda step: 0.01), 3, checkpoint=tmp_path / "run", callback=lambda _: 0)
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_a_schedule_that_a_callback_set_is_resumed_where_it_can_be(tmp_path, ours):
+    schedule = fo.schedules.cosine(0.1, 50) if ours else lambda step: 0.1 / (1 + step)
+    unbroken, run, fresh = setup(), setup(), setup()
+    expected = fo.fit(*unbroken, 3, callback=lambda _: setattr(unbroken[1], "lr", schedule))
+    begin(tmp_path / "run", run, False, lambda _: setattr(run[1], "lr", schedule))
+    if not ours:
+        with pytest.raises(ValueError, match="a function that a callback set"):
+            fo.fit(*fresh, 3, checkpoint=tmp_path / "run")
+    assert fo.fit(*(fresh if ours else run), 3, checkpoint=tmp_path / "run").loss == expected.loss
+
+
+def test_ctrl_c_waits_for_a_callback_and_a_rate_then_set_by_hand_is_refused(tmp_path):
+    def callback(history):
+        signal.raise_signal(signal.SIGINT)
+        run[1].lr = 0.1
+
+    with pytest.raises(KeyboardInterrupt):
+        fo.fit(*(run := setup()), 3, checkpoint=tmp_path / "run", callback=callback)
+    assert run[1].lr == 0.1
+    assert_array_equal(flat(fo.MLP.load(tmp_path / "run")), flat(run[0]))
+    run[1].lr = 0.5
+    with pytest.raises(ValueError, match="its lr is"):
+        fo.fit(*run, 3, checkpoint=tmp_path / "run")
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_having_more_steps_does_not_make_an_optimizer_the_runs_own(tmp_path, finished):
+    begin(tmp_path / "run", setup(), finished)
+    fo.fit(*(other := setup(lr=0.02)), 9)
+    before = (tmp_path / "run").read_bytes(), flat(other[0]).tobytes()
+    with pytest.raises(ValueError, match="another run"):
+        fo.fit(*other, 3, checkpoint=tmp_path / "run")
+    assert ((tmp_path / "run").read_bytes(), flat(other[0]).tobytes()) == before
+
+
+def test_a_pickled_run_follows_its_own_finished_checkpoint(tmp_path):
+    fo.fit(*(run := setup()), 2, checkpoint=tmp_path / "run")
+    loader, optimizer, model = pickle.loads(pickle.dumps(run[::-1]))
+    followed = fo.fit(model, optimizer, loader, 2, checkpoint=tmp_path / "run")
+    assert followed.loss == fo.fit(*setup(), 4).loss[2:]
 
 
 @pytest.mark.parametrize("finished", [False, True])

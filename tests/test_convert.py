@@ -74,6 +74,11 @@ SAVED = {
     "slashes": FRAME.to_csv(index=False, date_format="%Y/%-m/%-d"),
     "zones": FRAME.to_csv(index=False, date_format="%Y-%m-%dT02:00:00+02:00"),
     "a named zone": FRAME.to_csv(index=False, date_format="%Y-%m-%d 09:00 Asia/Tokyo"),
+    "spaces before quotes": FRAME.to_csv(index=False, quoting=2).replace(',"', ', "'),
+    "a comma after each row": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "rupees": FRAME.assign(income=FRAME.income.map("₹ {:,.2f}".format)).to_csv(index=False),
+    "twelve hours": FRAME.to_csv(index=False, date_format="%Y-%m-%d %I:%M%p"),
+    "fractions of a second": FRAME.to_csv(index=False, date_format="%d/%m/%Y %H:%M:%S.000"),
     "yes and no": CLEAN.replace("True", "Yes").replace("False", "no"),
 }
 
@@ -147,6 +152,8 @@ def test_a_column_that_changes_a_million_rows_in(convert):
         (CLEAN + "1,inf,x,2020-01-01,True,1,a\n", {}, "'income' .* is inf in data row 61"),
         ("d,label\n01/02/2024,0\n03/04/2024,1\n", {}, "two ways: give --date-format"),
         ("x;label\n1,234;0\n5,678;1\n", {}, "'1,234' .* two ways.*--decimal"),
+        ('s,label\n"3,5","4,364"\n"1,2","5,000"\n', {}, "'4,364' .* two ways.*--decimal"),
+        ("d,label\n01/02/2024,0\n13/04/2024,1\n", {"date_format": "%m/%d/%Y"}, "'13/04/2024'"),
         ("x,x,label\n1,2,0\n", {}, "2 columns named 'x'"),
         ("x,label\n1,a\n2,a\n", {}, "only one value"),
         ("x,label\n", {}, "no values"),
@@ -262,7 +269,7 @@ def test_no_row_is_lost_or_invented(convert):
     broken = {
         "repeats its header": [*rows, "x,note,label\n", *rows],
         "holds numbers, and also '-'": [*rows, "1,t,-\n"],
-        "holds 31 more rows in data row 1": ['1,"open,0\n', *rows, '2,tv 5",1\n', *rows],
+        "line 2 .* holds 31 more rows": ['1,"open,0\n', *rows, '2,tv 5",1\n', *rows],
     }
     for message, lines in broken.items():
         with pytest.raises(ValueError, match=message):
@@ -277,5 +284,8 @@ def test_stray_quotes_are_caught_in_later_files_and_new_rows(convert, tmp_path):
     for tables, options in (([clean, broken], {}), (broken, {"like": convert(clean)})):
         with pytest.raises(ValueError, match="holds 31 more rows"):
             convert(tables, **options)
+    for options in ({"drop": "note"}, {"like": convert(clean, drop="note")}):
+        with pytest.raises(ValueError, match="'note' that holds 31 more rows"):
+            convert(broken, **options)
     assert len(convert(broken, like=convert(clean, text="note"))) == 31
     assert len(convert(broken, like=convert(clean), text="note")) == 31

@@ -1,4 +1,5 @@
 import copy
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -179,6 +180,13 @@ def test_bad_data_is_named_and_nothing_changes(loss, array, at, value, message, 
         fo.fit(model, optimizer, loader, standardize=standardize)
     assert_array_equal(flat(model), before)
     assert (optimizer.steps, loader.state_dict()["batch"], model.scaling) == (0, 0, None)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda run: pickle.loads(pickle.dumps(run))])
+def test_a_model_and_its_optimizer_are_copied_together(clone):
+    twin = clone(run := setup())
+    assert fo.fit(*twin, 2).loss == fo.fit(*run, 2).loss
+    assert_array_equal(flat(twin[0]), flat(run[0]))
 
 
 def test_a_ranks_loader_is_refused():

@@ -61,3 +61,13 @@ def test_a_dataset_a_model_and_a_checkpoint(folder, tmp_path):
     optimizer = fo.Adam(model.params, 0.05, ema=0.9, clip_norm=1.0)
     fo.fit(model, optimizer, fo.Loader(data, 16), 3, standardize=True, checkpoint=checkpoint)
     assert_allclose(model.predict_proba(data)[::16, 1], expected["after 3 epochs"], 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:column")
+def test_columns_are_read_as_the_model_or_checkpoint_read_them(folder, cli):
+    shutil.copytree(folder / "unfinished", ".", dirs_exist_ok=True)
+    options = "--target late --hidden 4 --epochs 6 --lr 0.05 --weight-decay 0"
+    cli(f"train typed.parquet {options} --out typed --resume")
+    for name in ("typed.model", "typed"):
+        found = fo.MLP.load(name).predict_proba("typed.parquet")[:8, 1]
+        assert_allclose(found, json.loads(Path("typed.json").read_text()), 1e-3)

@@ -9,6 +9,8 @@ from numpy.linalg import norm
 import fastopt as fo
 from fastopt.rules import Rule, scalar
 
+GAIN = 0
+
 
 def coefficients(step, lr=0.1):
     return (lr,)
@@ -55,3 +57,13 @@ def test_a_checkpoint_tells_two_rules_of_one_name_apart(tmp_path):
     fit(lambda p, g, state, c: (p - c[0] * g, ()))
     with pytest.raises(ValueError, match="its optimizer is"):
         fit(lambda p, g, state, c: (p - c[0] * abs(g), ()))
+
+
+def test_a_new_rule_sees_its_globals_as_they_now_are(monkeypatch):
+    def apply(p, g, state, c):
+        return p - GAIN * g, ()
+
+    for gain in (1, 5):
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        fo.Optimizer(Rule("mine", coefficients, apply), param := np.zeros(1)).step(np.ones(1))
+        assert param == -gain

@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -54,6 +55,19 @@ def test_threads_that_share_an_optimizer_lose_no_step(framework):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: step(), range(2000)))
     assert_array_equal(param, -2000)
+
+
+def test_threads_take_turns_in_the_average():
+    optimizer = fo.SGD(param := np.zeros(1), lr=1, ema=0.5)
+
+    def look_then_step(_):
+        with optimizer.averaged():
+            time.sleep(0.01)
+        optimizer.step(np.ones(1))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(look_then_step, range(12)))
+    assert param == -12
 
 
 def test_loading_a_state_from_another_thread_waits_for_the_epoch():

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import datasets, neural_network
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -53,6 +54,8 @@ def test_arguments_and_defaults_are_scikit_learns(name):
     ids=str,
 )
 def test_unshuffled_training_gives_scikit_learns_weights(task, settings):
+    if sklearn.__version__.startswith("1.7") and task == "binary" and "early_stopping" in settings:
+        pytest.skip("scikit-learn 1.7 itself fails to stop early with labels of text")
     name, y = TARGETS[task]
     shared = {"hidden_layer_sizes": (9, 7), "batch_size": 20, "max_iter": 30, "shuffle": False}
     ours, theirs = (e.fit(X, y) for e in both(name, **shared | settings, random_state=3))
@@ -143,6 +146,13 @@ def edit_in_place(estimator):
     return estimator
 
 
+def edit_a_list_held_during_training(estimator):
+    held = estimator.coefs_
+    estimator.partial_fit(X, X[:, 0])
+    held[0] = held[0] * 0
+    return estimator
+
+
 def prune_a_unit(estimator):
     estimator.coefs_ = [estimator.coefs_[0][:, 1:], estimator.coefs_[1][1:]]
     estimator.intercepts_[0] = estimator.intercepts_[0][1:]
@@ -165,6 +175,7 @@ def assign_then_train(estimator):
         without_a_fit,
         assign_then_edit,
         edit_in_place,
+        edit_a_list_held_during_training,
         prune_a_unit,
         change_the_activation,
         assign_then_train,

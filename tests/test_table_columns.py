@@ -243,3 +243,40 @@ def test_dates_in_a_format_of_ones_own(convert):
         table = pd.DataFrame({"t": moments.dt.strftime(form), "label": LABELS}).to_csv(index=False)
         (column,) = convert(table, date_format=form).encoding["columns"]
         assert_allclose(column["center"], moments.mean().timestamp(), atol=0.3, rtol=0)
+
+
+def test_a_file_that_quotes_its_texts_tells_na_from_a_gap_in_new_rows_too(convert):
+    table = '"k","label"\n' + '"NA","NA"\nNA,"EU"\n"EU",NA\n"EU","EU"\n' * 9
+    data = convert(table)
+    assert (len(data), data[:][0].shape[1]) == (27, 3)
+    assert_same(convert(table, like=data), data)
+
+
+@pytest.mark.parametrize(
+    ("row", "features"), [("{},5,a|b,1", 4), ("{};5,5;6,5", 3), ("{}|a,b|1", 3)]
+)
+def test_the_delimiter_of_a_file_with_no_header(convert, row, features):
+    table = "\n".join(map(row.format, range(40)))
+    with pytest.raises(ValueError, match=f"columns: {', '.join(map(str, range(features)))}\\."):
+        convert(table, header=False)
+
+
+def test_a_folders_links_and_unfinished_files_add_no_rows(convert, tmp_path):
+    frame = pd.DataFrame({"x": np.arange(40), "label": LABELS})
+    for name in ("2024/a.csv", "2024/b.csv.bz2", "_temporary/a.csv"):
+        (path := tmp_path / "parts" / name).parent.mkdir(parents=True, exist_ok=True)
+        frame.to_csv(path, index=False)
+    (tmp_path / "parts" / "latest").symlink_to("2024")
+    assert len(convert(tmp_path / "parts")) == 80
+
+
+@pytest.mark.filterwarnings("error")
+def test_pandas_own_types_mean_the_same_in_its_files(convert, tmp_path):
+    months = pd.period_range("2020-01", periods=40, freq="M")
+    frame = pd.DataFrame(
+        {"month": months, "label": LABELS, "shop": pd.Categorical(np.arange(40) // 9)}
+    )
+    frame.to_parquet(tmp_path / "parts", partition_cols=["shop"])
+    assert_same(convert(tmp_path / "parts"), convert(frame))
+    frame = frame.assign(band=pd.cut(np.arange(40), 3), year=pd.Categorical(months.asfreq("Y")))
+    assert_same(convert(frame.to_csv(index=False), like=convert(frame)), convert(frame))

@@ -1,5 +1,6 @@
 """The `fastopt` command. Each subcommand's module loads only when it runs."""
 
+import os
 import signal
 import sys
 import warnings
@@ -19,6 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
                 f"fastopt {args.command}: warning: {message}", file=sys.stderr
             )
             import_module(f"fastopt.cli.{args.command}").run(args)
+    except BrokenPipeError:  # the reader, such as head, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except (ValueError, TypeError, OSError, FloatingPointError, ImportError, MemoryError) as error:
         print(f"fastopt {args.command}: {error}", file=sys.stderr)
         return 1

@@ -25,13 +25,26 @@ def column_names(given: list[str]) -> list[str]:
 
 
 def convert(
-    args: Namespace, tables: list[str], folder: Path, out: TextIO, **options: Any
+    args: Namespace,
+    tables: list[str],
+    folder: Path,
+    out: TextIO,
+    earlier: Any = None,
+    **options: Any,
 ) -> fo.Dataset:
     """Convert, and say what became of each column."""
     lists: dict[str, Any] = {name: column_names(getattr(args, name)) for name in ("drop", "text")}
-    data = fo.convert(
-        tables, folder, args.target, task=args.task, **lists, **reading_options(args), **options
-    )
+    if earlier:
+        from fastopt.data.table.convert import Plan, ReadOptions, carry_out
+
+        reading = ReadOptions(text=lists["text"], **reading_options(args))
+        data = carry_out(
+            Plan(tables, args.target, lists["drop"], args.task, reading, earlier), folder
+        )
+    else:
+        data = fo.convert(
+            tables, folder, args.target, task=args.task, **lists, **reading_options(args), **options
+        )
     report, target = data.metadata["report"], (data.encoding or {})["target"]
     width = min(max(map(len, [*report, target["name"]])), 32)
     for name, outcome in report.items():
@@ -57,7 +70,9 @@ def _is_dataset(path: str) -> bool:
     return Path(path, MANIFEST).is_file()
 
 
-def load(args: Namespace, scratch: Path) -> tuple[fo.Dataset, fo.Dataset | None]:
+def load(
+    args: Namespace, scratch: Path, earlier: Any = None
+) -> tuple[fo.Dataset, fo.Dataset | None]:
     """The data, and the validation data if it was given. Tables are converted into `scratch`."""
     for path in [*args.data, *filter(None, [args.validation])]:
         if not (os.path.exists(path) or any(mark in path for mark in "*?[")):
@@ -80,7 +95,7 @@ def load(args: Namespace, scratch: Path) -> tuple[fo.Dataset, fo.Dataset | None]
     elif args.target is None:
         raise ValueError(f"{args.data[0]} is not a dataset folder: for a table, give --target")
     else:
-        data = convert(args, args.data, scratch / "data", log_of(args))
+        data = convert(args, args.data, scratch / "data", log_of(args), earlier)
     if args.validation is None:
         return data, None
     if _is_dataset(args.validation):

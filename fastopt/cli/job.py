@@ -12,9 +12,9 @@ from fastopt.train.problem import Problem
 
 
 class Job:
-    def __init__(self, args: Namespace, scratch: Path) -> None:
+    def __init__(self, args: Namespace, scratch: Path, earlier: Any = None) -> None:
         self._args, self.log = args, inputs.log_of(args)
-        data, validation = inputs.load(args, scratch)
+        data, validation = inputs.load(args, scratch, earlier)
         self.problem, self.data = Problem(data, args.task), data
         if validation is None:
             self.train, self.validation = inputs.hold_out(self.data, args.seed)

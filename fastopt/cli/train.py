@@ -41,7 +41,10 @@ def run(args: Namespace) -> None:
             raise ValueError("--plot and --out must be different files")
 
     with scratch_folder(args.out.resolve().parent) as scratch:
-        job = Job(args, scratch)
+        stored = fo.MLP.load(checkpoint).encoding if checkpoint.exists() else None
+        job = Job(
+            args, scratch, stored if stored and stored["reading"].get("version", 1) == 1 else None
+        )
         settings = job.settings()
         model, history, kept = _train(args, job, settings, checkpoint)
     model.absorb_target_scaling()

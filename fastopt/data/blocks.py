@@ -22,7 +22,8 @@ _WINDOW_ROWS = 1 << 21  # bounds the table of a window's rows
 _STRETCHES = 128
 _FINE_STRETCHES = 8192
 _FINEST_BYTES = 512
-_PROBES = 512
+_PROBES = 4096
+_FEW_RUNS = 16  # of one target; so few are all met by the usual stretches
 _LISTED_ROWS = 1 << 16
 _FEWEST_HUGE = 48  # a window of fewer blocks would sample the file too coarsely
 _HEADER = 128  # the usual size of a .npy header
@@ -46,25 +47,26 @@ def _widest_stride(data: "Dataset") -> int:
 def fine_blocks_for(data: "Dataset", window_rows: int) -> int:
     """How many blocks a window needs, or 0 if the usual large ones mix the targets well enough.
 
-    They do not if a row's target is more like a near row's than like another's in its stretch.
+    They do not if in many places a target is more like a near row's than like a farther one's.
     """
     total = len(data.sources[0].array)
     fine = min(window_rows * _widest_stride(data) // _FINEST_BYTES, window_rows, _FINE_STRETCHES)
     if total <= window_rows or fine <= _STRETCHES:
         return 0
-    near, far = window_rows // fine, total // _STRETCHES
-    starts = Order(total - far, [(0, total - far, "probes")]).rows(0, _PROBES)
+    near = window_rows // fine
+    far = max(total // _PROBES, 4 * near)
+    starts = np.arange(0, total - far, far)
     order = Order(0)
-    order.use_table(0, np.concatenate([starts, starts + min(near, far), starts + far]))
+    order.use_table(0, np.concatenate([starts, starts + near, starts + far]))
     targets = data.select(*range(min(len(data.sources), 2) - 1, len(data.sources)))
-    with targets.reading(3 * _PROBES):
-        samples = targets.take(order, 0, 3 * _PROBES)
+    with targets.reading(2 * len(starts)):
+        samples = targets.take(order, 0, 3 * len(starts))
     for sample in samples:
-        here, beside, beyond = sample.real.astype(np.float64).reshape(3, _PROBES, -1)
+        here, beside, beyond = sample.real.astype(np.float64).reshape(3, len(starts), -1)
         with np.errstate(invalid="ignore"):
             gaps = np.abs(beyond - here).sum(axis=1), np.abs(beside - here).sum(axis=1)
         wins, losses = np.count_nonzero(gaps[0] > gaps[1]), np.count_nonzero(gaps[0] < gaps[1])
-        if wins - losses > max(4 * np.sqrt(wins + losses), _PROBES / 8):
+        if wins - losses > max(4 * np.sqrt(wins + losses), _FEW_RUNS):
             return fine
     return 0
 

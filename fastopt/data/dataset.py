@@ -59,7 +59,6 @@ class Dataset:
     """
 
     sources = Fixed[tuple[Source, ...]]()
-    _compact: "Dataset | None" = None
 
     def __init__(self, *arrays: Any) -> None:
         if not arrays:
@@ -188,16 +187,13 @@ class Dataset:
     def compacted(self) -> "Dataset":
         """These rows in files of their own, if they are scattered over a mapped file.
 
-        Reading them again then leaves the large file alone. The copy has no name on disk, and
-        lasts as long as this dataset.
+        Reading them again then leaves the large file alone. The copy has no name on disk.
         """
         if not (self.scattered and self.mapped_bytes):
             return self
-        if self._compact is None:
-            with scratch_folder(tempfile.gettempdir()) as folder:
-                chunks = self.chunks(self.sweep(in_file_order=True))
-                self._compact = self.write(folder, chunks, encoding=self.encoding)
-        return self._compact
+        with scratch_folder(tempfile.gettempdir()) as folder:
+            chunks = self.chunks(self.sweep(in_file_order=True))
+            return self.write(folder, chunks, encoding=self.encoding)
 
     def split(
         self, held_out: float, seed: int = 0, shuffle: bool = True
@@ -276,7 +272,7 @@ class Dataset:
 
     def __copy__(self) -> "Dataset":
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _compact=None)
+        vars(twin).update(vars(self))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def count_coefficients(spec: Spec) -> int:
 
 def make_prepare(spec: Spec) -> Callable[[int, int, int], Numbers]:
     """(address of the settings, step, address of the control block or 0) → coefficients."""
-    coefficients, own, real = spec.rule.coefficients, spec.rule.own_settings, spec.real
+    coefficients, own, real = spec.rule.for_kernels[0], spec.rule.own_settings, spec.real
     settings_like = (0,) * (own + _COMMON_SETTINGS)
     averaged = AVERAGE in spec.slots
 
@@ -84,7 +84,7 @@ def noise_key(salt: int, step: int) -> Any:
 
 def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers], None]:
     """(tile, i, key + the index of the tile's first element, coefficients): updates element i."""
-    apply, real = spec.rule.apply, spec.real
+    apply, real = spec.rule.for_kernels[1], spec.real
 
     @cache
     def operand(at: int) -> tuple[Callable[..., float], Callable[..., None]]:
@@ -103,7 +103,7 @@ def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers
         g_scale, g_rescale, penalty, shrink, newest, stochastic = c[:_COMMON]
         p, g = read_p(tile, i), g_rescale * (g_scale * read_g(tile, i))
         g = g + penalty * p if penalty else g  # p may be infinite, as a mask is, and 0·∞ is NaN
-        p = (real(1) - shrink) * p if stochastic or shrink else p  # a copy must keep denormals
+        p = (real(1) - shrink) * p if stochastic or shrink else p  # a copy keeps a NaN's bits
         updated, state = apply(p, g, read_state(tile, i), c[_COMMON:])
         # The key is random at each step, which keeps rounding unbiased. This little mixing
         # has only to keep neighbours from rounding in step.

@@ -137,7 +137,8 @@ class BaseMLP(BaseEstimator):
                 raise ValueError(f"cannot go on training {model} with other layers or outputs")
             if not hasattr(self, "_solver_state"):  # the weights were assigned, and never fitted
                 self._start(model)
-        adopt(self, model)
+        if model is not getattr(self, "_model", None):
+            adopt(self, model)
         held_out = None
         if self.early_stopping:
             self._plateau = Plateau()  # an earlier fit was scored on other rows

@@ -250,11 +250,11 @@ class Optimizer(torch.optim.Optimizer):
                 )
         with self.lock:
             outer, self._averaging = self._averaging, True
-        try:
-            with swapped_in(*pairs.values()):
-                yield
-        finally:
-            self._averaging = outer
+            try:
+                with swapped_in(*pairs.values()):
+                    yield
+            finally:
+                self._averaging = outer
 
     def state_dict(self) -> dict[str, Any]:
         """In torch's layout, so that its optimizers load it. 8-bit state is decoded."""

@@ -1,16 +1,31 @@
 """A file from which the same call of `fit` carries on. `MLP.load` reads it too."""
 
 import os
+import secrets
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from fastopt import storage
 from fastopt.data.dataset import Dataset
+from fastopt.optimizer import Optimizer
 from fastopt.train import first_checkpoints
-from fastopt.train.fingerprint import IDENTITY, START, STEPS, WEIGHTS, fingerprint, weights_digest
+from fastopt.train.fingerprint import (
+    IDENTITY,
+    START,
+    WEIGHTS,
+    code_digest,
+    fingerprint,
+    state_digest,
+    weights_digest,
+)
 from fastopt.train.history import History
-from fastopt.train.rates import RateLog, sources_to_resume
+from fastopt.train.rates import RateLog, describe, sources_to_resume
 from fastopt.train.run import Progress, Run
+
+# For each optimizer, the runs that it has trained in this process, with the rates that it had at
+# the last save of each, and when `fit` returned or raised.
+_trained: weakref.WeakKeyDictionary[Optimizer, dict[str, list[Any]]] = weakref.WeakKeyDictionary()
 
 
 class Checkpoint:
@@ -20,9 +35,14 @@ class Checkpoint:
         run: Run,
         validation: Dataset | None,
         options: Mapping[str, Any],
+        callback: Any,
     ) -> None:
         self._path, self._run, self._validation = path, run, validation
-        self._call = fingerprint(run, validation, options)
+        self._call, self._id = fingerprint(run, validation, options), secrets.token_hex(8)
+        self._callback, self._trained = (
+            code_digest(callback),
+            _trained.setdefault(run.optimizer, {}),
+        )
         self._rates = run.rate_log = RateLog(run.optimizer)
 
     def save(self, finished: bool = False) -> None:
@@ -32,11 +52,19 @@ class Checkpoint:
             "model": run.model.__getstate__(),
             "history": vars(run.history),
             "progress": vars(run.progress),
+            "id": self._id,
             "call": self._call,
             "rates": self._rates.spans,
+            "callback": self._callback,
             "finished": finished,
         }
         storage.write(self._path, contents)
+        self._trained[self._id] = [self._rates.sources] * 2
+
+    def leave(self) -> None:
+        """As `fit` ends, however it ends. Any later change of a rate is the caller's own."""
+        if self._id in self._trained:
+            self._trained[self._id][1] = self._run.optimizer.rate_sources
 
     def resume(self, epochs: int) -> None:
         """Take up the stored run, if there is one that the caller has not already seen through."""
@@ -45,44 +73,61 @@ class Checkpoint:
         run, saved = self._run, storage.read(self._path)
         if "call" not in saved:
             raise FileExistsError(f"{self._path} holds a model, not a checkpoint; it is left as is")
-        follows = saved["finished"] and run.optimizer.steps >= saved["optimizer"]["steps"] > 0
+        state = run.optimizer.state_dict()
+        own = saved.get("id") in self._trained or (
+            state["steps"] > 0 and state_digest(state) == state_digest(saved["optimizer"])
+        )
+        follows = own and saved["finished"] and state["steps"] >= saved["optimizer"]["steps"]
         try:
-            sources = self._check_same_run(saved, follows, epochs)
+            self._check_same_call(saved, own, follows)
+            if follows:
+                return
+            sources = self._check_same_course(saved, epochs)
         except ValueError as error:
             raise ValueError(
                 f"{self._path} is the checkpoint of another run: {error}. "
-                "Remove it or choose another path"
+                "To start anew, remove it or choose another path"
             ) from None
-        if follows:
-            return
-        if "rates" in saved:
-            self._call = saved["call"]
+        if "id" in saved:
+            self._call, self._id = saved["call"], saved["id"]
         else:
             first_checkpoints.in_real_units(saved, run)
         run.optimizer.rate_sources = sources
         run.roll_back(saved)
         run.history, run.progress = History(**saved["history"]), Progress(**saved["progress"])
-        self._rates = run.rate_log = RateLog(run.optimizer, saved.get("rates", ()))
+        self._rates.resume(saved.get("rates", ()))
+        self._trained[self._id] = [self._rates.sources] * 2
         if run.progress.last:
             run.model.restore(run.progress.last)
             run.progress.last = None
 
-    def _check_same_run(self, saved: dict[str, Any], follows: bool, epochs: int) -> list[Any]:
-        """Returns the rates to go on with. A call that `follows` a finished one may choose anew."""
-        optimizer, call = self._run.optimizer, self._call
-        if "rates" not in saved:
-            call = first_checkpoints.comparable_call(saved, call, self._run, self._validation)
-        elif follows:
-            call = {name: call[name] for name in IDENTITY}
-        elif call[WEIGHTS] == weights_digest(saved["model"]) or (
-            not saved["finished"] and call[STEPS] > saved["call"][STEPS]
-        ):  # the model has been loaded from the file, or is the one that was interrupted
+    def _check_same_call(self, saved: dict[str, Any], own: bool, follows: bool) -> None:
+        """A call that `follows` the optimizer's `own` finished run may choose its options anew."""
+        call = self._call
+        if "id" not in saved:
+            call = first_checkpoints.comparable_call(saved, call, self._run, self._validation, own)
+        elif own or call[WEIGHTS] == weights_digest(saved["model"]):
             call = {name: value for name, value in call.items() if name not in START}
         for name, value in call.items():
-            if value != saved["call"].get(name):
+            if value != saved["call"].get(name) and (name in IDENTITY or not follows):
                 raise ValueError(f"its {name} is {saved['call'].get(name)}, not {value}")
-        if not follows and (done := len(saved["history"]["loss"])) > epochs:
+
+    def _check_same_course(self, saved: dict[str, Any], epochs: int) -> list[Any]:
+        """Returns the rates to go on with."""
+        optimizer, history = self._run.optimizer, saved["history"]
+        if (done := len(history["loss"])) > epochs:
             raise ValueError(f"its number of epochs is already {done}, more than {epochs}")
-        if follows or "rates" not in saved:
+        if "id" not in saved:
             return optimizer.rate_sources
+        steered = len(saved["rates"]) > 1 or (
+            history["stopped_early"] and not saved["call"]["patience"]
+        )
+        if saved["finished"] and steered and saved["callback"] != self._callback:
+            raise ValueError("its callback, which set a rate or stopped it, is another")
+        at_save, at_end = self._trained.get(saved["id"], ([], []))
+        if (
+            optimizer.rate_sources == at_end
+            and list(map(describe, at_save)) == saved["rates"][-1]["sources"]
+        ):
+            return at_save
         return sources_to_resume(optimizer, saved["rates"])

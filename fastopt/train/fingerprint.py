@@ -9,9 +9,9 @@ from fastopt.data.dataset import Dataset
 from fastopt.rule import Rule
 from fastopt.train.run import Run, positions_in
 
-WEIGHTS, STEPS = "digest of initial weights", "first step"
+WEIGHTS = "digest of initial weights"
 # These describe where the run began, and so change as it goes on.
-START = WEIGHTS, STEPS, "digest of initial optimizer state", "first epoch and batch"
+START = WEIGHTS, "first step", "digest of initial optimizer state", "first epoch and batch"
 # These must agree even for a new call to replace the file of a finished one.
 IDENTITY = "model", "optimizer", "data"
 
@@ -23,25 +23,42 @@ def weights_digest(model: Mapping[str, Any]) -> str:
     )
 
 
+def state_digest(optimizer: Mapping[str, Any]) -> str:
+    """Of an optimizer's state dict, less its settings."""
+    return storage.digest(
+        [optimizer["steps"], *([g["steps"], g["slots"]] for g in optimizer["groups"])]
+    )
+
+
+def code_digest(function: Any) -> str | None:
+    """Of the names and constants that it uses, which stay the same from one Python to the next."""
+    if function is None:
+        return None
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    constants = [repr(c) for c in code.co_consts if isinstance(c, int | float)] if code else []
+    return storage.digest([sorted(code.co_names) if code else [], constants])
+
+
 def _rule_name(rule: Rule) -> str:
-    """A user's rule is known by what it does to one element too, as its name may stay the same."""
-    if not rule.is_ours:
+    """A user's rule is known by what it does to a few elements too, as its name may stay."""
+    if rule.is_ours:
+        return rule.name
+    own, results = list(rule.defaults.values())[: rule.own_settings], []
+    for step, p, g in ((1, 0.0, 1e-3), (3, 0.4, -0.7), (1000, -30.0, 200.0)):
         with suppress(ArithmeticError, ValueError, TypeError):  # in Python it may raise for NaN
-            own = list(rule.defaults.values())[: rule.own_settings]
             state = tuple(0.3 + 0.1 * at for at in range(len(rule.slots)))
-            p, state = rule.apply(0.0, -0.7, state, rule.coefficients(3, *own))
-            return f"{rule.name} ({' '.join(f'{value:.6g}' for value in (p, *state))})"
-    return rule.name
+            moved, state = rule.apply(p, g, state, rule.coefficients(step, *own))
+            results += [f"{value:.7g}" for value in (moved - p, *state)]
+    return f"{rule.name} ({storage.digest(results)})"
 
 
 def fingerprint(run: Run, validation: Dataset | None, options: Mapping[str, Any]) -> dict[str, Any]:
     optimizer, loader = run.optimizer.state_dict(), run.loader.state_dict()
     hashed: dict[int, str] = {}
-    states = [[group["steps"], group["slots"]] for group in optimizer["groups"]]
     start = (
         weights_digest(run.model.__getstate__()),
         optimizer["steps"],
-        storage.digest(states),
+        state_digest(optimizer),
         [loader["epoch"], loader["batch"]],
     )
     return {

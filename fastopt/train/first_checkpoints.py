@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastopt.data.dataset import Dataset
-from fastopt.train.fingerprint import IDENTITY, WEIGHTS
+from fastopt.train.fingerprint import WEIGHTS
 from fastopt.train.model import params_in
 from fastopt.train.run import Run
 
@@ -44,7 +44,11 @@ def _is_same_table(old: Any, new: Any) -> bool:
 
 
 def comparable_call(
-    saved: Mapping[str, Any], call: Mapping[str, Any], run: Run, validation: Dataset | None
+    saved: Mapping[str, Any],
+    call: Mapping[str, Any],
+    run: Run,
+    validation: Dataset | None,
+    own: bool,
 ) -> dict[str, Any]:
     """This call as version 1 described it, less what may differ."""
     optimizer = run.optimizer.state_dict()
@@ -60,10 +64,8 @@ def comparable_call(
     converted_again = old and new and "layout" in new["reading"]
     if converted_again and all(_is_same_table(old[key], new[key]) for key in ("columns", "target")):
         del described["data"]
-    if run.optimizer.steps >= saved["optimizer"]["steps"] > 0:
+    if own:  # a callback may have changed it
         del described["lr"]
-        if saved["finished"]:
-            return {name: value for name, value in described.items() if name in IDENTITY}
     if not saved["finished"] or described[WEIGHTS] == _digest(params_in(saved["model"])):
         del described[WEIGHTS]
     return described

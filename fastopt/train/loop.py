@@ -64,14 +64,18 @@ def fit(
         trainer.interval = NON_NEGATIVE.check("checkpoint_seconds", checkpoint_seconds)
         table = None if weighting.classes is None else weighting.classes.tolist()
         options = {"class_weight": table, "standardize": bool(standardize), "patience": patience}
-        trainer.checkpoint = Checkpoint(checkpoint, run, validation, options)
+        trainer.checkpoint = Checkpoint(checkpoint, run, validation, options, callback)
         trainer.checkpoint.resume(epochs)
     hidden = None if progress is None else not progress
     done = len(run.history.loss) * loader.rows
     with tqdm(
         total=epochs * loader.rows, initial=done, unit=" rows", unit_scale=True, disable=hidden
     ) as bar:
-        trainer.train(epochs, standardize, bar)
+        try:
+            trainer.train(epochs, standardize, bar)
+        finally:
+            if trainer.checkpoint:
+                trainer.checkpoint.leave()
     return run.history
 
 
@@ -198,6 +202,10 @@ class _Trainer:
                 with self._judged_weights():
                     progress.best = self.run.weights()
             history.stopped_early = stale >= self.patience
-        if self.callback and self.callback(history):
-            history.stopped_early = True
-        progress.rows_before = self.run.loader.settle()  # the callback may have used the loader
+        if self.callback:
+            # A callback cut short could leave a rate unset, which no resumed run would set.
+            with deferred_interrupt() if self.checkpoint else nullcontext() as pressed:
+                history.stopped_early = bool(self.callback(history)) or history.stopped_early
+                progress.rows_before = self.run.loader.settle()  # it may have used the loader
+                if pressed:
+                    self._save_if_due(force=True)

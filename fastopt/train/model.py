@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastopt import storage
+from fastopt import owners, storage
 from fastopt.data._order import Order
 from fastopt.data.dataset import Dataset
 from fastopt.fixed import Fixed
@@ -116,7 +116,8 @@ class MLP:
         self.encoding: dict[str, Any] | None = None  # of the table that it was trained on
         self._idle: list[Engine] = []
         shapes = [shape for pair in pairwise(self.sizes) for shape in (pair, pair[1:])]
-        _, self._params = allocate_like(shapes, self.dtype)
+        block, self._params = allocate_like(shapes, self.dtype)
+        owners.register(self, block)
 
     def __repr__(self) -> str:
         options = f"loss={self.loss!r}, activation={self.activation!r}, dtype={self.dtype.name!r}"

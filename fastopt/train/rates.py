@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fastopt import schedules
 from fastopt.optimizer import Optimizer
+from fastopt.schedules import CURVES
 
 _OPAQUE = "a function"
 _REPLAYED_STEPS = 1 << 16
@@ -21,10 +21,27 @@ Span = dict[str, Any]
 
 
 def describe(source: Any) -> Any:
-    if isinstance(source, partial) and getattr(source.func, "__module__", "") == schedules.__name__:
-        name = source.func.__name__.lstrip("_")
-        return f"{name}({', '.join(str(describe(argument)) for argument in source.args)})"
+    """One of our schedules is a list: its name, then its arguments."""
+    for name, curve in CURVES.items() if isinstance(source, partial) else ():
+        if source.func is curve:
+            return [name, *map(describe, source.args)]
     return _OPAQUE if callable(source) else source
+
+
+def _rebuilt(described: Any) -> Any:
+    if isinstance(described, list):
+        return partial(CURVES[described[0]], *map(_rebuilt, described[1:]))
+    return described
+
+
+def _shown(described: Any) -> str:
+    if isinstance(described, list):
+        return f"{described[0]}({', '.join(map(_shown, described[1:]))})"
+    return str(described)
+
+
+def _is_opaque(described: Any) -> bool:
+    return any(map(_is_opaque, described)) if isinstance(described, list) else described == _OPAQUE
 
 
 def _digest(rates: np.ndarray, start: int) -> int:
@@ -38,41 +55,45 @@ def _digest(rates: np.ndarray, start: int) -> int:
     return int(mixed.sum())
 
 
-def _is_opaque(span: Span) -> bool:
-    return any(_OPAQUE in str(source) for source in span["sources"])
-
-
-def _is_scheduled(span: Span) -> bool:
-    return any(isinstance(source, str) for source in span["sources"])
-
-
-def _gives(optimizer: Optimizer, span: Span) -> bool:
-    if list(map(describe, optimizer.rate_sources)) != span["sources"]:
-        return False
-    starts = range(span["start"], span["stop"], _REPLAYED_STEPS) if _is_opaque(span) else ()
+def _difference(optimizer: Optimizer, span: Span) -> str | None:
+    for was, given in zip(span["sources"], map(describe, optimizer.rate_sources), strict=True):
+        if was != given:
+            return f"its lr is {_shown(was)}, not {_shown(given)}"
+    starts = (
+        range(span["start"], span["stop"], _REPLAYED_STEPS) if _is_opaque(span["sources"]) else ()
+    )
     parts = (optimizer.rates(min(_REPLAYED_STEPS, span["stop"] - at), at) for at in starts)
-    return sum(map(_digest, parts, starts)) % 2**64 == span["digest"]
+    if sum(map(_digest, parts, starts)) % 2**64 != span["digest"]:
+        return "its lr is a function that gave other rates for the steps already taken"
+    return None
 
 
 class RateLog:
     """The run's first span and, once a callback has set a rate, its latest."""
 
-    def __init__(self, optimizer: Optimizer, spans: Sequence[Span] = ()) -> None:
-        self._optimizer, self.spans = optimizer, list(spans)
-        self._sources = optimizer.rate_sources if spans else None
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer = optimizer
+        self.spans: list[Span] = []
+        self.sources: list[Any] | None = None
         self.notice()
 
     def notice(self) -> None:
         """Call this before taking rates, and before saving."""
-        if self._optimizer.rate_sources != self._sources:
-            self._sources, steps = self._optimizer.rate_sources, self._optimizer.steps
-            sources = list(map(describe, self._sources))
+        if self._optimizer.rate_sources != self.sources:
+            self.sources, steps = self._optimizer.rate_sources, self._optimizer.steps
+            sources = list(map(describe, self.sources))
             self.spans[1:] = [{"sources": sources, "start": steps, "stop": steps, "digest": 0}]
+
+    def resume(self, spans: Sequence[Span]) -> None:
+        """Once the optimizer is as it was at the save. With no spans, a new one starts there."""
+        self.sources = self._optimizer.rate_sources if spans else None
+        self.spans = list(spans) or self.spans
+        self.notice()
 
     def add(self, rates: np.ndarray) -> None:
         """Of the steps just taken."""
         span = self.spans[-1]
-        if _is_opaque(span):
+        if _is_opaque(span["sources"]):
             span["digest"] = (span["digest"] + _digest(rates, span["stop"])) % 2**64
         span["stop"] += len(rates)
 
@@ -80,25 +101,18 @@ class RateLog:
 def sources_to_resume(optimizer: Optimizer, spans: Sequence[Span]) -> list[Any]:
     """What was in force at the save. A ValueError says how this optimizer's rates differ."""
     first, last, given = spans[0], spans[-1], optimizer.rate_sources
-    untouched = optimizer.steps <= first["start"]
-    if _gives(optimizer, last) and (last is first or not untouched or _is_scheduled(last)):
+    # An optimizer that has steps has the latest rates, and only the caller has a later function.
+    may_be_latest = optimizer.steps > first["start"] or _is_opaque(last["sources"])
+    if may_be_latest and last is not first and not _difference(optimizer, last):
         return given
-    # An optimizer that is ahead of the save is the run's own, and its callback has gone on too.
-    behind = untouched or optimizer.steps < last["stop"]
-    if not (optimizer.steps > last["stop"] or (behind and _gives(optimizer, first))):
-        was = (first if untouched else last)["sources"]
-        pairs = [pair for pair in zip(was, map(describe, given), strict=True) if pair[0] != pair[1]]
-        raise ValueError(
-            "its lr is {}, not {}".format(*pairs[0]) if pairs else "its lr is another function"
-        )
-    pairs = zip(last["sources"], given, strict=True)  # type: ignore[assignment]
-    restored = [source if isinstance(saved, str) else saved for saved, source in pairs]
+    if difference := _difference(optimizer, first):
+        raise ValueError(difference)
+    pairs = zip(last["sources"], given, strict=True)
+    restored = [source if _is_opaque(saved) else _rebuilt(saved) for saved, source in pairs]
     optimizer.rate_sources = restored
     try:
-        if not _gives(optimizer, last):
-            raise ValueError(
-                "its lr is a schedule that a callback set, and that must be given again"
-            )
+        if last is not first and _difference(optimizer, last):
+            raise ValueError("its lr is a function that a callback set, which must be given as lr")
     finally:
         optimizer.rate_sources = given
     return restored

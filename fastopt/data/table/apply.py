@@ -12,7 +12,7 @@ from fastopt.data.table.kinds import Sample
 from fastopt.data.table.options import MARKERS, ReadOptions, as_list
 from fastopt.data.table.reader import Reader
 from fastopt.data.table.source import Wanted
-from fastopt.data.table.spelling import TEXT, Spelling
+from fastopt.data.table.spelling import NUMBER, TEXT, Spelling
 from fastopt.data.table.target import known_labels, present
 from fastopt.data.table.vocabulary import Vocabulary, unpack_texts
 
@@ -44,6 +44,7 @@ def _batches(
         stored.get("header", True),
         stored.get("encoding"),
         only=True,
+        ticks=() if stored.get("version", 1) > 1 else [n for n in known if known[n].kind == NUMBER],
     )
     sources = open_all(tables, wanted, options)
     samples = [Sample(source, list(known), options, sources, known) for source in sources]

@@ -12,7 +12,7 @@ from fastopt.data.table.source import STRING
 from fastopt.data.table.spelling import BOOLEAN, DATE, NUMBER, SPACES, TEXT
 from fastopt.data.table.typed import is_string
 
-_NAMING_EXTENSIONS = ("arrow.uuid", "pandas.interval", "pandas.period")
+_NAMING_EXTENSIONS = ("arrow.uuid", "pandas.interval")
 
 
 def kind_of(arrow_type: Any) -> str | None:

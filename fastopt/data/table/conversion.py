@@ -24,6 +24,7 @@ class Conversion:
     """Batches wait in `spool` until the statistics that encode them are complete.
 
     A column whose texts do not repeat is taken for an identifier, unless it is `recurring`.
+    `merging` makes one category of its several spellings.
     """
 
     def __init__(
@@ -32,8 +33,9 @@ class Conversion:
         spellings: Mapping[str, Spelling],
         target: Target,
         recurring: Collection[str],
+        merging: bool,
     ) -> None:
-        self._spool, self._target = spool, target
+        self._spool, self._target, self._merging = spool, target, merging
         texts = sum(spelling.kind == TEXT for spelling in spellings.values())
         patience = min(max(MOST_TEXTS // (2 * texts + 1), 1000), _IDENTIFIER_TEXTS)
         self._columns = {
@@ -98,7 +100,7 @@ class Conversion:
         """The encoding. Its id covers what decides the features, and not how a file was saved."""
         target = self._target.finish()
         for column in self._texts:
-            column.finish()
+            column.finish(self._merging)
         self._encodings = {name: column.encoding() for name, column in self._columns.items()}
         self._summarise()
         self._used = [column for column in self._encodings.values() if width_of(column)]

@@ -17,8 +17,8 @@ from fastopt.data.table.source import STRING
 ISO = "ISO"
 _DAYS = ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d %b %Y"]
 _DAYS += ["%b %d, %Y", "%d %B %Y", "%B %d, %Y"]
-_USUAL = [ISO, *_DAYS, *(form.replace("%Y", "%y") for form in _DAYS[:6])]
-_TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+_USUAL = [ISO, "%Y-%m-%d", *_DAYS, *(form.replace("%Y", "%y") for form in _DAYS[:6])]
+_TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S.%f"]
 _LOOSE_ISO = re.compile(
     r"(\d{4})-(\d\d?)-(\d\d?)(?:[T ]+(\d\d?)(:[\d:.]+) ?([-+][\d:]+)?([A-Za-z][\w/]*)?)?"
     r"|([12]\d{3})-(\d\d)"
@@ -79,8 +79,14 @@ def _read_form(texts: Any, form: str) -> np.ndarray:
     doubtful = pc.less_equal(pc.day(moments), 3).fill_null(False)
     if pc.any(doubtful).as_py():
         doubtful = pc.and_(doubtful, pc.match_substring_regex(texts, "29|30|31"))
-    if not form.startswith(tuple(_USUAL)) or "%f" in form:
+    if not form.startswith(tuple(_USUAL)):
         doubtful = pc.or_(doubtful, moments.is_null())
+    if "%f" in form:
+        doubtful = pc.or_kleene(doubtful, pc.match_substring_regex(texts, r"\d[.,]\d"))
+    if "%p" in form:  # Python wants the format's space, which Arrow lets a text leave out
+        texts = pc.replace_substring_regex(
+            texts, r"(?i)(\d) ?([ap]m)", r"\1 \2" if " %p" in form else r"\1\2"
+        )
     places = np.flatnonzero(doubtful.fill_null(False).to_numpy(zero_copy_only=False))
     seconds[places] = [_strictly(text or "", form) for text in texts.take(places).to_pylist()]
     return np.where(seconds >= _YEAR_1000, seconds, np.nan)  # %Y takes two digits too
@@ -101,7 +107,7 @@ def read_dates(texts: Any, form: str) -> np.ndarray:
 def formats_that_fit(values: Sequence[str], given: Sequence[str]) -> dict[str, Any]:
     """For each likely format, the values that it cannot read, and all of them as seconds."""
     if not any(
-        len(v) < 64 and re.search(r"\d\D+\d" + r"|\d{4}" * bool(given), v) for v in values[:20]
+        len(v) < 64 and re.search(r"\d\D+\d" + r"|\d\d" * bool(given), v) for v in values[:20]
     ):
         return {}
     texts, fits = pa.array(values, STRING), {}

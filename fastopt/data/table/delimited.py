@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
@@ -14,7 +15,8 @@ from fastopt.data.table.ahead import in_order
 from fastopt.data.table.header import TOP_LINES, find_header, has_numbers, number_columns
 from fastopt.data.table.limits import MOST_ROW_BYTES
 from fastopt.data.table.lines import UTF_8, blocks_of, count_lines, not_text, open_bytes, too_long
-from fastopt.data.table.options import ReadOptions
+from fastopt.data.table.options import MARKERS, ReadOptions
+from fastopt.data.table.quotes import swallowed_rows
 from fastopt.data.table.source import STRING, Hints, Piece, Source, Wanted, explained
 from fastopt.kernels._pool import get_num_threads
 
@@ -53,7 +55,12 @@ class DelimitedFile(Source):
         if not header.names:
             raise ValueError(f"{path} is empty")
         self.delimiter = header.delimiter
-        self._skip = len("".join(lines[: header.lines]).encode())
+        self._spaced = (header.delimiter + ' "').encode() if header.spaced else b""
+        self._skip = len(self._unspaced("".join(lines[: header.lines]).encode()))
+        heading = lines[header.lines - 1] if header.lines else ""
+        self.quotes_texts = heading.count('"') >= 2 * len(header.names) or any(
+            f'"{marker}"' in line for line in lines for marker in MARKERS
+        )
         super().__init__(path, [(name, STRING) for name in header.names], wanted, partitions)
 
     def _top_lines(self) -> list[str]:
@@ -80,16 +87,22 @@ class DelimitedFile(Source):
             return ". If that line is data, give --no-header, and columns by their numbers from 0"
         return ""
 
-    def _blocks(self, size: int) -> Iterator[bytes]:
-        skip = self._skip
-        for block in blocks_of(self.label, self._encoding, size):
+    def _unspaced(self, block: bytes) -> bytes:
+        """Arrow has no option to allow a space before an opening quote."""
+        return block.replace(self._spaced, self._spaced[::2]) if self._spaced else block
+
+    def _blocks(self, size: int, skip: int) -> Iterator[bytes]:
+        for block in map(self._unspaced, blocks_of(self.label, self._encoding, size)):
             if len(block) > skip:
                 yield block[skip:] if skip else block
             skip = max(skip - len(block), 0)
 
     def _pieces(self, places: Sequence[int], hints: Hints, ahead: bool) -> Iterator[Piece]:
         size = min(max(BLOCK_BYTES, self.width * _BYTES_A_COLUMN), _MOST_BLOCK_BYTES)
-        parser, blocks = _Parser(self, places, hints), self._blocks(size if ahead else size // 4)
+        parser, blocks = (
+            _Parser(self, places, hints),
+            self._blocks(size if ahead else size // 4, self._skip),
+        )
         first = list(islice(blocks, 1 + ahead))
         results: Iterator[_Parsed] = map(parser.parse, chain(first, blocks))
         if len(first) > 1 and (threads := get_num_threads()) > 1:
@@ -115,7 +128,7 @@ class DelimitedFile(Source):
     def _line(self, offset: int) -> int:
         """Counted only for a message, so that reading need not."""
         line = 1
-        for block in blocks_of(self.label, self._encoding, BLOCK_BYTES):
+        for block in self._blocks(BLOCK_BYTES, 0):
             line += count_lines(block[:offset])
             if (offset := offset - len(block)) <= 0:
                 break
@@ -161,12 +174,47 @@ class _Parser:
             )
             for types, quoted_gaps in ((as_text, False), (as_typed, False), (as_typed, True))
         )
+        self._places, self._headings, meant = places, file.names.all, hints.multiline
+        self._suspects = (
+            [] if meant is None else [at for at in range(file.width) if at not in meant]
+        )
         self._has_numbers, self._quotes_gaps = as_typed != as_text, False
         nulls = "|".join(map(re.escape, hints.nulls))
         has_texts = STRING in as_typed.values()
         self._quoted_marker = re.compile(f'"(?:{nulls})"'.encode()) if has_texts else None
 
     def parse(self, block: bytes) -> _Parsed:
+        parsed = self._parse_by_hints(block)
+        if parsed.columns is None or not self._suspects or b'"' not in block:
+            return parsed
+        line_end = ord("\n" if b"\n" in block else "\r")
+        if np.count_nonzero(np.frombuffer(block, np.uint8) == line_end) <= len(parsed.columns[0]):
+            return parsed
+        return self._stray_quote(block, parsed.columns) or parsed
+
+    def _stray_quote(self, block: bytes, columns: list[Any]) -> _Parsed | None:
+        """Columns that are not wanted can hide rows too."""
+        found = dict(zip(self._places, columns, strict=True))
+        if others := [at for at in self._suspects if at not in found]:
+            names = [self._names[at] for at in others]
+            options = csv.ConvertOptions(
+                include_columns=names, column_types=dict.fromkeys(names, STRING)
+            )
+            found |= zip(others, self._parse(block, options).columns or (), strict=True)
+        for at in self._suspects:
+            if found[at].type == STRING and (
+                hidden := swallowed_rows(found[at], at, self._width, self._delimiter)
+            ):
+                fault = (
+                    f"opens a quote in column {self._headings[at]!r} that holds {hidden[1]} more "
+                    "rows: close it, or if that is meant, name the column with --text"
+                )
+                return _Parsed(
+                    block, None, fault=fault, offset=max(block.find(b'"' + hidden[0]), 0)
+                )
+        return None
+
+    def _parse_by_hints(self, block: bytes) -> _Parsed:
         try:
             block.isascii() or block.decode()
         except UnicodeDecodeError as error:

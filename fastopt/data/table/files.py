@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from fastopt.data.table.delimited import DelimitedFile
+from fastopt.data.table.lines import COMPRESSIONS
 from fastopt.data.table.options import ReadOptions
 from fastopt.data.table.source import Source, Wanted
 from fastopt.data.table.typed import Frame, ParquetFile
 
 _PARQUET = (".parquet", ".pq")
-_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *_PARQUET)
+_ENDINGS = (
+    *(text + packed for text in (".csv", ".tsv") for packed in ("", *COMPRESSIONS)),
+    *_PARQUET,
+)
 _OTHER_FORMATS = (".xls", ".xlsx", ".zip", ".json", ".jsonl", ".npy")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -42,6 +46,11 @@ def _partitions(path: str, depth: int) -> dict[str, str | None]:
     }
 
 
+def _is_unfinished(path: str, depth: int) -> bool:
+    """Spark and its kin keep their own files in folders such as _temporary."""
+    return any(name[0] == "_" and "=" not in name for name in PurePath(path).parts[depth:-1])
+
+
 def expand(given: Any) -> list[Found]:
     """From a file, a folder, a pattern or a list of them. A data frame stands for itself."""
     if isinstance(given, list | tuple):
@@ -53,14 +62,15 @@ def expand(given: Any) -> list[Found]:
         return [Found(path, {})]
     if os.path.isdir(path):
         below = glob.glob(os.path.join(glob.escape(path), "**"), recursive=True)
-        files = [name for name in below if name.lower().endswith(_ENDINGS)]
         depth = len(PurePath(path).parts)
+        files = [n for n in below if n.lower().endswith(_ENDINGS) and not _is_unfinished(n, depth)]
     else:
         files = glob.glob(path, recursive=True)
         depth = len(list(takewhile(lambda part: glob.escape(part) == part, PurePath(path).parts)))
     if not (files := sorted(filter(os.path.isfile, files), key=_natural)):
         raise FileNotFoundError(f"there is no CSV or Parquet file at {given}")
-    return [Found(file, _partitions(file, depth)) for file in files]
+    once = {os.path.realpath(file): file for file in reversed(files)}  # a link is no second table
+    return [Found(file, _partitions(file, depth)) for file in sorted(once.values(), key=_natural)]
 
 
 def _open(found: Found, wanted: Wanted, options: ReadOptions) -> Source:

@@ -20,11 +20,14 @@ class Header(NamedTuple):
     names: list[str]
     delimiter: str
     lines: int  # above the first row of data
+    spaced: bool = False  # a space stands between a delimiter and an opening quote
 
 
-def _rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[list[str], int]]:
+def _rows(
+    lines: Sequence[str], delimiter: str, skip_spaces: bool = True
+) -> Iterator[tuple[list[str], int]]:
     """Each row that is not blank, with the number of lines up to its end."""
-    reader = csv.reader(lines, delimiter=delimiter)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=skip_spaces)
     with suppress(csv.Error):  # a field too long to be a name
         for row in reader:
             if len(row) > 1 or "".join(row).strip():
@@ -33,6 +36,19 @@ def _rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[list[str], int
 
 def _fit(rows: Sequence[Sequence[str]], width: int) -> bool:
     return 2 * sum(len(row) == width for row in rows) >= len(rows)
+
+
+def _completed(header: Header, lines: Sequence[str]) -> Header:
+    """With what the rows below it show."""
+    rows, plain = (
+        [row for row, _ in _rows(lines, header.delimiter, skip)] for skip in (True, False)
+    )
+    spaced = [[cell.strip() for cell in row] for row in rows] != [
+        [cell.strip() for cell in row] for row in plain
+    ]
+    data = [row for row, _ in _rows(lines[header.lines :], header.delimiter)]
+    trailing = bool(data) and all(row[len(header.names) :] == [""] for row in data)
+    return header._replace(names=header.names + [""] * trailing, spaced=spaced)
 
 
 def find_header(label: str, lines: Sequence[str], wanted: Wanted, vouched: bool) -> Header:
@@ -57,7 +73,7 @@ def find_header(label: str, lines: Sequence[str], wanted: Wanted, vouched: bool)
             f"line {best.lines} of {label} looks like data, and not like the names of columns: "
             "give --no-header, and columns by their numbers from 0, or else --header"
         )
-    return best
+    return _completed(best, lines)
 
 
 def has_numbers(names: Sequence[str]) -> bool:
@@ -90,15 +106,18 @@ def _counts_up(names: Sequence[str]) -> bool:
 
 def number_columns(label: str, lines: Sequence[str], wanted: Wanted, vouched: bool) -> Header:
     """For a file with no header. A model's columns are taken to stand as they did in training."""
-    best, best_rank = Header([], ",", 0), (False, False)
+    best, best_rank = Header([], ",", 0), (False, False, 0)
     first: list[str] = []
-    for delimiter in "\t;|,":  # a comma beside another delimiter is a decimal mark
+    for delimiter in "\t;|,":
         rows = [row for row, _ in islice(_rows(lines, delimiter), 20)]
         width = len(rows[0]) if rows else 0
-        rank = width > 1 and _fit(rows, width), all(len(row) == width for row in rows)
+        rank = width > 1 and _fit(rows, width), all(len(row) == width for row in rows), width
+        if delimiter == "," and all(_NUMBER.fullmatch(cell) for cell in first if "," in cell):
+            rank = *rank[:2], 1  # beside another delimiter, those commas are decimal marks
         if rank > best_rank:
             best, best_rank = Header(list(map(str, range(width))), delimiter, 0), rank
             first = [cell.strip() for cell in rows[0]] if rows else []
+    best = _completed(best, lines)
     if not (wanted.layout and best.names):
         return best
     for layout in (list(wanted.layout), [n for n in wanted.layout if n != wanted.target]):

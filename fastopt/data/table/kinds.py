@@ -149,7 +149,9 @@ class Sample:
     def _marks_shown(self) -> list[str]:
         """The decimal marks of the columns that can be read in only one way."""
         fits = self._misfits.values()
-        return [m for m in ".," if any(not each[m] and any(each.values()) for each in fits)]
+        shown = [m for m in ".," if any(not each[m] and any(each.values()) for each in fits)]
+        # Between commas, "3,5" is as likely a list, so it does not speak for other columns.
+        return [] if shown == [self.source.delimiter] else shown
 
     def _number(self, name: str, known: Spelling | None) -> Spelling:
         """Values such as 1,234 fit both marks. Other columns or training decide, or the user."""
@@ -174,8 +176,9 @@ class Sample:
     def _date_format(self, name: str, dates: Mapping[str, Any], preferred: list[str]) -> str:
         fewest = min((len(misfits) for misfits, _ in dates.values()), default=0)
         forms = [form for form, (misfits, _) in dates.items() if len(misfits) == fewest]
-        if chosen := [form for form in preferred if form in forms or not forms]:
-            return chosen[0]
+        # A given or learnt format that reads some values is never outvoted by a slip.
+        if chosen := [form for form in preferred if form in dates or not forms]:
+            return min(chosen, key=lambda form: len(dates[form][0]) if dates else 0)
         if len({dates[form][1] for form in forms}) <= 1:
             return forms[0] if forms else ISO
         raise ValueError(

@@ -11,7 +11,7 @@ import pyarrow as pa
 from fastopt.data.table.limits import MOST_ROW_BYTES
 
 UTF_8 = "utf-8"
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
 def not_text(path: str, encoding: str, line: int | None = None) -> ValueError:
@@ -29,7 +29,7 @@ def too_long(path: str, where: str) -> ValueError:
 def open_bytes(path: str) -> Any:
     # Arrow would expand a leading ~ of a relative path.
     file = pa.OSFile(os.fsencode(os.path.realpath(path)))
-    compression = _COMPRESSIONS.get(os.path.splitext(path)[1].lower())
+    compression = COMPRESSIONS.get(os.path.splitext(path)[1].lower())
     return pa.CompressedInputStream(file, compression) if compression else file
 
 

@@ -1,5 +1,6 @@
 """Finds a table's columns by the names that a user or a model gives."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
@@ -7,8 +8,12 @@ from difflib import get_close_matches
 _LISTED = 40
 
 
+def loosely(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
 class Names:
-    """The exact name wins. Failing that, the only one that differs just in case or padding.
+    """The exact name wins. Failing that, the only one that differs in case, form or padding.
 
     `reserved` are names that the caller knows as other columns: `y` never stands in for `Y` then.
     """
@@ -24,13 +29,13 @@ class Names:
         for at, name in enumerate(self.all):
             if name:
                 self._exact[name].append(at)
-                self._loose[name.strip().casefold()].append(at)
+                self._loose[loosely(name)].append(at)
         self._reserved = set(reserved)
 
     def places(self, wanted: str) -> list[int]:
         """More than one means that the name is ambiguous."""
         exact = self._exact.get(wanted) or self._exact.get(wanted.strip())
-        loose = self._loose.get(wanted.strip().casefold(), [])
+        loose = self._loose.get(loosely(wanted), [])
         return exact or [at for at in loose if self.all[at] not in self._reserved]
 
     def lacking(self, wanted: str) -> str:

@@ -34,8 +34,8 @@ class Reader:
         self.source, self.spellings, self._options = source, spellings, options
         self._learnt = learnt or {}
         values = {marker for markers in self._learnt.values() for marker in markers}
-        self._markers = [marker for marker in options.markers if marker not in values]
-        self._vouched = {at for name in options.text for at in source.names.places(name)}
+        # In a file that quotes its texts, a bare marker is a gap even if a quoted one is a value.
+        self._markers = [m for m in options.markers if m not in values or source.quotes_texts]
 
     def batches(self) -> Iterator[dict[str, Any]]:
         """float64 arrays with NaN for missing values, and Arrow arrays of text.
@@ -55,7 +55,8 @@ class Reader:
         plain = {places[name]: s.form or "." for name, s in self.spellings.items() if s.plain}
         mark = max(".,", key=list(plain.values()).count)
         numbers = {place for place, form in plain.items() if form == mark}
-        hints = Hints(numbers, mark, [*self._markers, *self._options.missing])
+        vouched = {at for name in self._options.text for at in self.source.names.places(name)}
+        hints = Hints(numbers, mark, [*self._markers, *self._options.missing], vouched)
         kinds = [spelling.kind for spelling in self.spellings.values()]
         keys, done = list(map(str, range(len(places)))), 0
         for start, columns in self.source.pieces(list(places.values()), hints):
@@ -79,32 +80,7 @@ class Reader:
             missing = [*missing, *(m for m in self._options.markers if m not in self._learnt[name])]
         if not self.source.delimiter:
             return cleaned(texts, missing)
-        if self.source.place(name) not in self._vouched:
-            self._check_quotes(name, texts, done)
         return cleaned(texts, missing, self._markers)
-
-    def _check_quotes(self, name: str, texts: Any, done: int) -> None:
-        """Two stray quotes make valid CSV, in which one field swallows the rows between them."""
-        data, gaps = texts.buffers()[2], self.source.width - 1
-        if not gaps or data is None or not (np.frombuffer(data, np.uint8) < ord(" ")).any():
-            return
-        for at in pc.indices_nonzero(pc.match_substring_regex(texts, "[\r\n]")).to_pylist():
-            lines = texts[at].as_py().encode().splitlines()
-            first, *counts = [line.count(self.source.delimiter.encode()) for line in lines]
-            # The lines hold the rest of the first row, whole rows, and the start of the last.
-            place = self.source.place(name)
-            if (
-                counts
-                and (
-                    (first, *counts) == (gaps - place, *[gaps] * (len(counts) - 1), place)
-                    or (len(counts) > 2 and set(counts[:-1]) == {gaps})
-                )
-                and gaps * len(counts) > 2
-            ):
-                raise ValueError(
-                    f"column {name!r} of {self.source.label} holds {len(counts)} more rows in data "
-                    f"row {done + at + 1}: close its quote, or if that is meant, give --text"
-                )
 
     def _values(self, name: str, column: Any, done: int) -> Any:
         spelling, stored = self.spellings[name], column.type

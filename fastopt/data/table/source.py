@@ -23,6 +23,7 @@ class Wanted(NamedTuple):
     had_header: bool = True
     encoding: str | None = None
     only: bool = False  # no other column will be read
+    ticks: Collection[str] = ()  # for which version 1 read a Parquet file's durations as stored
 
 
 class Hints(NamedTuple):
@@ -31,6 +32,7 @@ class Hints(NamedTuple):
     numbers: Collection[int] = ()
     decimal: str = "."
     nulls: Sequence[str] = ()
+    multiline: Collection[int] | None = None  # the columns whose line breaks are meant; None: all
 
 
 class Piece(NamedTuple):
@@ -44,7 +46,7 @@ class Source:
     """`names.all` and `types` have an entry for each column: the file's, then its folders'."""
 
     delimiter = ""  # only a text file has one
-    has_header = True
+    has_header, quotes_texts = True, False
     _indexes: Collection[str] = ()
 
     def __init__(

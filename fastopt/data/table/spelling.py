@@ -18,8 +18,8 @@ SPACES = " \t\u00a0\u202f"
 _TRUE, _FALSE = ("true", "yes", "t", "y", "1", "1.0"), ("false", "no", "f", "n", "0", "0.0")
 _WORDS, _LETTERS = {"true", "false", "yes", "no"}, ({"t", "f"}, {"y", "n"})
 _FEW = 32  # a column of so few distinct values, numbers and words mixed, is a set of categories
-_SYMBOLS = r"[$€£¥%]"
-_BRACKETS = r"^\((.*)\)$"  # an accountant's minus sign
+_SYMBOLS = r"[A-Z]{0,2}\$|[¢£¥฿₠-₿%]"
+_BRACKETS = r"^\( *(.*?) *\)$"  # an accountant's minus sign
 
 
 def _grouping(mark: str) -> str:
@@ -48,8 +48,8 @@ class Spelling(NamedTuple):
 
 
 def _bare(value: str) -> str:
-    value = re.sub(_BRACKETS, r"-\1", value)
-    return re.sub(_SYMBOLS, "", value).replace("−", "-").strip(SPACES)
+    value = re.sub(_SYMBOLS, "", value).replace("−", "-").strip(SPACES)
+    return re.sub(_BRACKETS, r"-\1", value)
 
 
 def marks_that_fit(values: Sequence[str]) -> dict[str, list[str]]:
@@ -89,8 +89,8 @@ def _read_numbers(texts: Any, mark: str) -> np.ndarray:
         with suppress(pa.ArrowInvalid):
             _floats(texts[:16])  # a cast that fails is slow, so the first rows go alone
             return _floats(texts)
-    bare = pc.replace_substring(pc.replace_substring_regex(texts, _BRACKETS, r"-\1"), "−", "-")
-    bare = pc.utf8_trim(pc.replace_substring_regex(bare, _SYMBOLS, ""), SPACES)
+    bare = pc.replace_substring(pc.replace_substring_regex(texts, _SYMBOLS, ""), "−", "-")
+    bare = pc.replace_substring_regex(pc.utf8_trim(bare, SPACES), _BRACKETS, r"-\1")
     bare = pc.if_else(pc.match_substring_regex(bare, f"^{_pattern(mark)}$"), bare, None)
     digits = pc.replace_substring(pc.replace_substring_regex(bare, _grouping(mark), ""), ",", ".")
     percent = pc.match_substring(texts, "%").fill_null(False).to_numpy(zero_copy_only=False)

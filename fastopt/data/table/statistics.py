@@ -1,6 +1,7 @@
 """What one pass learns about a column, and the encoding that follows from it."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -105,9 +106,11 @@ class Texts:
     def misjudged(self) -> bool:
         return self._identifier and self._rows_for_each_text() > 1.1
 
-    def finish(self) -> None:
+    def finish(self, merging: bool) -> None:
         self._recode = (
-            np.arange(len(self.counts)) if self._identifier else self.vocabulary.merge_respellings()
+            self.vocabulary.merge_respellings()
+            if merging and not self._identifier
+            else np.arange(len(self.counts))
         )
         self.counts = np.bincount(self._recode, self.counts).astype(np.int64)
 
@@ -149,6 +152,8 @@ class Texts:
         hot, summaries = len(encoding["one_hot"]), encoding["summaries"].shape[1]
         if not hot + summaries:
             unique = "hardly a value repeats" if self._identifier else "no value repeats"
+            if re.search(r"\d\d:\d\d|\d{4}\D+\d\d?\D+\d", next(iter(self.vocabulary.codes), "")):
+                unique += " (if these are dates, give --date-format)"
             return "left out: " + ("always the same" if self.repeats else unique)
         done = [f"{len(self.vocabulary.codes):,} values"] + [f"{hot} one-hot"] * bool(hot)
         done = ["an identifier, of which only the gaps count"] if self._identifier else done

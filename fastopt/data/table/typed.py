@@ -2,6 +2,9 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import repeat, takewhile
 from typing import Any
 
@@ -10,6 +13,7 @@ import pyarrow as pa
 
 from fastopt.data.table.ahead import in_order
 from fastopt.data.table.lines import open_bytes
+from fastopt.data.table.names import loosely
 from fastopt.data.table.source import STRING, Hints, Piece, Source, Wanted, explained
 from fastopt.kernels._pool import get_num_threads
 
@@ -22,6 +26,31 @@ _PROBED_ROWS = 64
 def _piece_rows(row_bytes: float, columns: int) -> int:
     room = min(max(_PIECE_BYTES, 8 * _FEWEST_CELLS * columns), 8 * _PIECE_BYTES)
     return int(min(max(room // max(row_bytes, 1), 1), _PIECE_ROWS))
+
+
+def _stored_integers(column: Any) -> Any:
+    return getattr(column, "storage", column).cast(pa.int64())
+
+
+def _period_starts(dtype: str, column: Any) -> Any:
+    pandas = import_module("pandas")
+    ordinals = _stored_integers(column).fill_null(pandas.NaT.value).to_numpy()
+    periods = pandas.arrays.PeriodArray(ordinals, dtype=pandas.api.types.pandas_dtype(dtype))
+    return pa.array(periods.to_timestamp().as_unit("us"), from_pandas=True)
+
+
+def _converters(schema: Any, wanted: Wanted) -> dict[str, Any]:
+    """For the columns whose type in Arrow is not what they mean."""
+    noted = (schema.pandas_metadata or {}).get("columns", ())
+    dtypes = {column.get("field_name"): str(column.get("numpy_type")) for column in noted}
+    converters: dict[str, Any] = {}
+    for field in schema:
+        is_period = dtypes.get(field.name, "").startswith("period[")
+        if (is_period or pa.types.is_duration(field.type)) and field.name in wanted.ticks:
+            converters[field.name] = _stored_integers
+        elif is_period and find_spec("pandas"):
+            converters[field.name] = partial(_period_starts, dtypes[field.name])
+    return converters
 
 
 class ParquetFile(Source):
@@ -39,13 +68,18 @@ class ParquetFile(Source):
             for column in pandas.get("columns", ())
             if column.get("pandas_type") == "categorical"
         }
-        super().__init__(
-            path, list(zip(schema.names, schema.types, strict=True)), wanted, partitions
-        )
+        self._converters = _converters(schema, wanted)
+        types = [
+            self._converters[f.name](pa.array([], f.type)).type
+            if f.name in self._converters
+            else f.type
+            for f in schema
+        ]
+        super().__init__(path, list(zip(schema.names, types, strict=True)), wanted, partitions)
 
     def is_categorical(self, place: int) -> bool:
-        noted = place < self.width and self._stored[place] in self._categorical
-        return noted or super().is_categorical(place)
+        name = self._stored[place] if place < self.width else self.names.all[place]
+        return name in self._categorical or super().is_categorical(place)
 
     def _pieces(self, places: Sequence[int], hints: Hints, ahead: bool) -> Iterator[Piece]:
         from pyarrow import parquet
@@ -66,6 +100,9 @@ class ParquetFile(Source):
             try:
                 for batch in batches:
                     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                    columns |= {
+                        n: f(columns[n]) for n, f in self._converters.items() if n in columns
+                    }
                     yield Piece(start, [columns[name] for name in names])
                     start += batch.num_rows
             finally:
@@ -89,20 +126,20 @@ class Frame(Source):
         pandas = sys.modules.get("pandas")
         if pandas and isinstance(frame, pandas.DataFrame):
             names = list(map(str, frame.columns))
-            needed = {name.strip().casefold() for name in wanted.names}
+            needed = set(map(loosely, wanted.names))
             self._columns = [
-                _from_pandas(
-                    series if not wanted.only or name.strip().casefold() in needed else series[:0]
-                )
+                _from_pandas(series if not wanted.only or loosely(name) in needed else series[:0])
                 for name, (_, series) in zip(names, frame.items(), strict=True)
             ]
         else:
             frame = frame.collect() if hasattr(frame, "collect") else frame
             try:
                 table = pa.table(frame.to_arrow() if hasattr(frame, "to_arrow") else frame)
-            except (TypeError, ValueError):
-                kind = type(frame).__name__
-                raise TypeError(f"expected a file, a folder or a data frame, got {kind}") from None
+            except (TypeError, ValueError) as error:
+                raise TypeError(
+                    "expected a file, a folder or a data frame that Arrow can read, "
+                    f"got {type(frame).__name__}: {error}"
+                ) from None
             names, self._columns = table.column_names, table.columns
         fields = [(name, column.type) for name, column in zip(names, self._columns, strict=True)]
         super().__init__("the data frame", fields, wanted, {})
@@ -121,6 +158,11 @@ def _from_pandas(series: Any) -> Any:
         series = series.sparse.to_dense()
     elif isinstance(series.dtype, pandas.PeriodDtype):
         series = series.dt.to_timestamp()
+    elif isinstance(series.dtype, pandas.CategoricalDtype) and (
+        series.cat.categories.dtype.kind in "mM"
+        or series.cat.categories.inferred_type in ("interval", "period")
+    ):  # spelled as pandas writes them to a text file
+        series = series.cat.rename_categories(series.cat.categories.astype(str))
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # objects of several types, which are read as text
