@@ -33,15 +33,16 @@ def _remembered(rule: Rule, given: tuple[tuple[str, Any], ...]) -> tuple[Variant
 _IMMUTABLE = frozenset({float, int, bool, str, type(None)})
 
 
-def _is_immutable(value: Any) -> bool:
-    return type(value) in _IMMUTABLE or (type(value) is tuple and all(map(_is_immutable, value)))
+def _is_immutable_tuple(value: Any) -> bool:
+    return type(value) is tuple and _IMMUTABLE.issuperset(map(type, value))
 
 
 def configure_given(rule: Rule, settings: Mapping[str, Any]) -> tuple[Variant, np.ndarray]:
     """`configure` for a caller's settings. The array may be shared: copy it to change it."""
     if not isinstance(rule, Rule):
         raise TypeError(f"rule must be a Rule, such as fastopt.rules.adam, got {rule!r}")
-    if all(map(_is_immutable, settings.values())):
+    others = [value for value in settings.values() if type(value) not in _IMMUTABLE]
+    if all(map(_is_immutable_tuple, others)):
         return _remembered(rule, tuple(settings.items()))
     return configure(rule, rule.resolve(settings))
 

@@ -86,6 +86,7 @@ class Optimizer:
     """
 
     _averaging = False
+    _settings: Mapping[str, Any] = {}
     clip: Clip | None = None
     rule = Fixed[Rule]()
     groups = Fixed[list[Group]]()
@@ -103,7 +104,7 @@ class Optimizer:
         if not isinstance(rule, Rule):
             raise TypeError(f"rule must be a Rule, such as fastopt.rules.adam, got {rule!r}")
         give_lock(self)
-        self.rule = rule
+        self.rule, self._settings = rule, rule.defaults
         self.steps = 0
         self.clip = None if clip_norm is None else Clip(clip_norm)
         self.lr = rule.defaults["lr"] if lr is None else lr
@@ -127,11 +128,7 @@ class Optimizer:
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "steps":
             value = whole("steps", value, 0)
-        elif (
-            name != "lr"
-            and "rule" in vars(self)
-            and name in (*self.rule.defaults, "betas", "clip_norm")
-        ):
+        elif name != "lr" and (name in self._settings or name in ("betas", "clip_norm")):
             raise FixedError(f"{name} is fixed when the optimizer is made; only lr can be set")
         object.__setattr__(self, name, value)
 
@@ -234,7 +231,7 @@ class Optimizer:
             self.__dict__["steps"] += (
                 1  # past __setattr__, which would take a tenth of a small step
             )
-        if clip:
+        if clip is not None:
             clip.check_progress(table)
 
     def table(self, grads_by_group: list[list[Any]]) -> Table:
@@ -242,8 +239,9 @@ class Optimizer:
         if self._averaging:
             raise RuntimeError("cannot step inside `with optimizer.averaged()`")
         table = Table()
-        for group, grads in zip(self.groups, grads_by_group, strict=True):
-            group.values[0] = self._rate(self._source_of_rate(group), self.steps)
+        for at, group in enumerate(self.groups):
+            lr, grads = self._lr if group._lr is None else group._lr, grads_by_group[at]
+            group.values[0] = lr if type(lr) is float else self._rate(lr, self.steps)
             state = group.state
             table.add(
                 group.variant,
@@ -349,6 +347,7 @@ class Optimizer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         give_lock(self)
         self.rule, self._lr, self._grouped = state["rule"], state["lr"], state["grouped"]
+        self._settings = self.rule.defaults
         places, groups = iter(state.get("owners", ())), []
         for number, spec in enumerate(state["specs"]):
             found = [(leaf, next(places, None)) for leaf in spec["params"].leaves]

@@ -21,7 +21,7 @@ from fastopt.data._order import Order
 from fastopt.data.blocks import Blocks, WindowOrder, exceeds_memory, window_rows_for
 from fastopt.data.folder import read_manifest, write_folder
 from fastopt.data.mapping import FileView, mapping_of, open_npy
-from fastopt.data.paging import Pager
+from fastopt.data.paging import AS_USUAL, Pager
 from fastopt.fixed import Fixed
 from fastopt.ranges import whole
 
@@ -29,6 +29,7 @@ Stage = tuple[int, int, str | None]
 
 _COPY_BYTES = 1 << 24
 _HASHED_BYTES = 1 << 20
+_FIRST = operator.itemgetter(0)
 _PICKLED = ("_rows", "_stages", "metadata", "encoding")
 
 
@@ -75,7 +76,8 @@ class Dataset:
 
     def _attach(self, arrays: list[np.ndarray]) -> None:
         self._mappings = [mapping_of(array) for array in arrays]
-        self.sources = tuple(map(Source, arrays, self._mappings))
+        self._is_mapped = any(self._mappings)
+        vars(self)["sources"] = tuple(map(Source, arrays, self._mappings))
 
     @cached_property
     def pager(self) -> Pager:
@@ -139,10 +141,9 @@ class Dataset:
             row = operator.index(index)
             if not -self._rows <= row < self._rows:
                 raise IndexError(f"row {row} is out of range for {len(self)} rows")
-            with self.reading(1, row % self._rows):
-                return tuple(
-                    [array[0] for array in self.take(self._own_order, row % self._rows, 1)]
-                )
+            row %= self._rows
+            with self.reading(1, row):
+                return tuple(map(_FIRST, self.take(self._own_order, row, 1)))
         rows = range(self._rows)[index]
         if rows.step == 1:
             with self.reading(len(rows), rows.start):
@@ -153,6 +154,8 @@ class Dataset:
 
     def reading(self, rows: int, first: int | None = None) -> AbstractContextManager[None]:
         """For a block that reads so many rows: in order from position `first`, or else shuffled."""
+        if not self._is_mapped:
+            return AS_USUAL
         return self.pager.reading(rows, None if self._stages and self.scattered else first)
 
     @cached_property
@@ -248,10 +251,10 @@ class Dataset:
 
     def check_files(self) -> None:
         """Raise if a file is no longer what it was when it was opened."""
-        for source, mapping in zip(self.sources, self._mappings, strict=True):
+        for at, mapping in enumerate(self._mappings if self._is_mapped else ()):
             if mapping:
                 mapping.check()
-                source.check()
+                self.sources[at].check()
 
     def fingerprint(self, known: dict[int, str]) -> str:
         """Changes with any value of the underlying arrays. `known` spares hashing one twice."""
@@ -264,7 +267,8 @@ class Dataset:
                 )
                 order, buffer = Order(rows), np.empty((size, *source.shape), source.dtype)
                 for start in range(0, rows, size):
-                    gather((source,), order, start, count := min(size, rows - start), [buffer])
+                    with self.pager.reading(rows):
+                        gather((source,), order, start, count := min(size, rows - start), [buffer])
                     digest.update(buffer[:count].reshape(-1).view(np.uint8).data)
                 known[id(source)] = digest.hexdigest()
         parts = self._rows, self._stages, [known[id(source)] for source in self.sources]

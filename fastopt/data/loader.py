@@ -142,8 +142,9 @@ class Loader:
         # Each rank takes one run of the epoch, and so reads only its own share of the file.
         return cursor, WindowOrder(self._blocks, key, self.rank * self.rows)
 
-    def _chunks(self, order: Order, start: int, most: int, first_loop: bool) -> Iterator[list[Any]]:
-        data, rows, first = self.dataset, self.rows, None if self._shuffled else 0
+    def _chunks(self, order: Order, starts: range, first_loop: bool) -> Iterator[list[Any]]:
+        data, first = self.dataset, None if self._shuffled else 0
+        start, rows, most = starts.start, starts.stop, starts.step
         if first_loop and start < rows and not self._window_rows and data.pager.has_large_files:
             count = min(self.batch_size, rows - start)  # the caller may want only a look
             with data.reading(count, first):
@@ -159,7 +160,8 @@ class Loader:
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         first_loop = self._resuming
         cursor, order = self.begin_epoch()
-        size, rows, start = self.batch_size, self.rows, cursor.batch * self.batch_size
+        size, rows = self.batch_size, self.rows
+        start = cursor.batch * size
         chunk_bytes = _UPLOAD_BYTES if self._uploader else _CHUNK_BYTES
         together = chunk_bytes // (size * max(self.dataset.row_bytes, 1))
         most = min(size * min(max(together, 1), _CHUNK_BATCHES), max(rows, 1))
@@ -167,7 +169,7 @@ class Loader:
             spans = ((at, min(most, rows - at)) for at in range(start, rows, most))
             chunks = self._uploader.chunks(self.dataset, order, spans, most)
         else:
-            chunks = self._chunks(order, start, most, first_loop)
+            chunks = self._chunks(order, range(start, rows, most), first_loop)
         for arrays in chunks:
             for batch in self._cut(arrays):
                 cursor.batch += 1

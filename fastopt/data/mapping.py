@@ -30,9 +30,10 @@ def _advise(low: int, high: int, advice: int) -> None:
 def open_npy(path: str | os.PathLike[str]) -> np.ndarray:
     """Map a .npy file for reading. Pickled contents are refused, not loaded."""
     try:
-        array = np.lib.format.open_memmap(path, mode="r")
+        array: Any = np.lib.format.open_memmap(path, mode="r")
         if (size := os.path.getsize(path)) != (declared := array.offset + array.nbytes):
             raise ValueError(f"its header declares {declared:,} bytes, but it has {size:,}")
+        array.opened_by_fastopt = True
         return array
     except (ValueError, EOFError, SyntaxError, TypeError, OverflowError, TokenError) as error:
         raise ValueError(f"{path} is not a complete .npy file of numbers: {error}") from None
@@ -90,7 +91,11 @@ class Mapping:
         if identity and identity[1] == self._map.size() and whole.mode != "c" and array.size:
             layout = array.ctypes.data - self.file_start, array.dtype, array.shape, array.strides
             self.view = FileView(str(self.path), identity, *layout, self.header)
-        self.advise = self._map.madvise
+        self.is_ours, self.advice = getattr(whole, "opened_by_fastopt", False), mmap.MADV_NORMAL
+
+    def advise(self, advice: int) -> None:
+        self._map.madvise(advice)
+        self.advice = advice
 
     def check(self) -> None:
         """The rest of a file's last page reads as zeros, so a small cut shows only in its size."""

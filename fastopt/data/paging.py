@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -12,20 +12,27 @@ from fastopt.data.mapping import Mapping
 
 _SMALL_FILE = 1 << 20
 _SHORT_RUN = 1 << 18
-_AS_USUAL = nullcontext()
 
 
-class _PageByPage:
-    def __init__(self, mappings: list[Mapping]) -> None:
-        self._mappings = mappings
+class _Advice:
+    """Which files to read page by page during a block."""
+
+    def __init__(self, few: Sequence[Mapping] = (), many: Sequence[Mapping] = ()) -> None:
+        self._wishes = [(m, mmap.MADV_RANDOM) for m in few] + [(m, mmap.MADV_NORMAL) for m in many]
+        # A map of our own keeps its advice, which spares the next such read two system calls.
+        self._borrowed = [mapping for mapping in few if not mapping.is_ours]
 
     def __enter__(self) -> None:
-        for mapping in self._mappings:
-            mapping.advise(mmap.MADV_RANDOM)
+        for mapping, advice in self._wishes:
+            if mapping.advice != advice:
+                mapping.advise(advice)
 
     def __exit__(self, *_: object) -> None:
-        for mapping in self._mappings:
+        for mapping in self._borrowed:
             mapping.advise(mmap.MADV_NORMAL)
+
+
+AS_USUAL = _Advice()
 
 
 class Pager:
@@ -35,20 +42,22 @@ class Pager:
             (a.nbytes // len(a), a.nbytes, m) for a, m in self._mapped if a.nbytes > _SMALL_FILE
         ]
         self.has_large_files, self._next_row = bool(self._large), -1
+        self._last: tuple[Any, _Advice] = None, AS_USUAL
 
     def reading(self, rows: int, first: int | None = None) -> AbstractContextManager[None]:
         """For a block that reads so many rows: adjacent ones from `first`, or else scattered ones.
 
         The system reads megabytes around each missing page, which pays only if much will be used.
         """
-        if not self._large:
-            return _AS_USUAL
-        if first is None:
-            few = self.barely_touched(rows)
-        else:
-            follows, self._next_row = first == self._next_row, first + rows
-            few = [m for row, _, m in self._large if rows * row < _SHORT_RUN and not follows]
-        return _PageByPage(few) if few else _AS_USUAL
+        follows = None if first is None else first == self._next_row
+        self._next_row = -1 if first is None else first + rows
+        key, advice = self._last
+        if key != (rows, follows):
+            short = [m for row, _, m in self._large if rows * row < _SHORT_RUN and not follows]
+            few = self.barely_touched(rows) if first is None else short
+            advice = _Advice(few, [m for _, _, m in self._large if m not in few])
+            self._last = (rows, follows), advice
+        return advice
 
     def barely_touched(self, rows: int) -> list[Mapping]:
         """The files of which so many scattered rows lie on only a small part."""

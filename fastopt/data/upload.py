@@ -83,7 +83,8 @@ class Uploader:
                 ready, buffer = ahead, buffers[index % 2]
                 with context:
                     buffer.copied.wait()
-                data.take(order, position, count, buffer.arrays)
+                with data.reading(len(data)):
+                    data.take(order, position, count, buffer.arrays)
                 hosts = [array[:count] for array in buffer.arrays]
                 made = [empty(self._library, host.shape, host.dtype, self.number) for host in hosts]
                 arrays, addresses = zip(*made, strict=True)

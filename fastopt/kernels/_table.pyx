@@ -40,6 +40,9 @@ BLOCK_ELEMENTS = BLOCK
 MAX_SLOTS = MAX_OPERANDS - 2
 
 
+cdef int64_t[5] norm_kernels  # by format, once compiled
+
+
 cdef void* resized(void* memory, size_t size) except NULL:
     memory = PyMem_Realloc(memory, size)
     if memory == NULL:
@@ -322,14 +325,16 @@ cdef class Table:
 
     def clip_with(self, owner, size_t control):
         """Once all rows are added: scale gradients by the control block at this address."""
-        cdef int64_t at
+        cdef int64_t at, format
         self.clip, self.work.control = owner, <double*>control
         if self.device != HOST:
             return
         self.work.norms = <double*>resized(self.work.norms, 8 * self.work.blocks)
         for at in range(self.work.count):
-            if not self.work.norm_kernels[self.work.rows[at].format]:
-                self.work.norm_kernels[self.work.rows[at].format] = cpu().norm_kernel(self.work.rows[at].format)
+            format = self.work.rows[at].format
+            if not norm_kernels[format]:
+                norm_kernels[format] = cpu().norm_kernel(format)
+            self.work.norm_kernels[format] = norm_kernels[format]
 
     @property
     def control(self):

@@ -22,7 +22,7 @@ from fastopt.scalar import scalar
 NORM, MAX_NORM = CONTROL["norm"], CONTROL["max_norm"]
 
 Access = Callable[[Format], tuple[Callable[..., Any], Callable[..., None]]]
-_COMMON_SETTINGS, _COMMON = 5, 6  # how many settings, and coefficients, all rules share
+_COMMON_SETTINGS, _COMMON = 5, 7  # how many settings, and coefficients, all rules share
 _GOLDEN = 0x9E3779B1
 
 
@@ -52,7 +52,9 @@ def make_prepare(spec: Spec) -> Callable[[int, int, int], Numbers]:
         shrink = settings[0] * weight_decay if decoupled else 0.0
         # With this weight the stored average is already corrected for its bias.
         newest = (1.0 - ema) / total_weight(ema, step) if averaged else 0.0
-        common = g_scale, g_rescale, penalty, shrink, newest, stochastic
+        # Evenly spread over the steps, within half the gap between float32s near 1.
+        dither = np.int32(np.uint32(step * _GOLDEN)) * 2.0**-55
+        common = g_scale, g_rescale, penalty, shrink, newest, dither, stochastic
         return cast_each(common + coefficients(step, *settings[:own]), real)
 
     return prepare
@@ -64,9 +66,9 @@ def make_loop(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers], 
 
     @scalar
     def loop(tile: Any, count: int, key: Any, c: Numbers) -> None:
-        g_scale, g_rescale, penalty, shrink, newest, stochastic = c[:_COMMON]
+        g_scale, g_rescale, penalty, shrink, newest, dither, stochastic = c[:_COMMON]
         if stochastic and g_rescale == 1 and not penalty:  # usual, and its conditions compile away
-            usual = (g_scale, real(1), real(0), shrink, newest, real(1)) + c[_COMMON:]  # noqa: RUF005
+            usual = (g_scale, real(1), real(0), shrink, newest, dither, real(1)) + c[_COMMON:]  # noqa: RUF005
             for i in range(count):
                 advance(tile, i, key, usual)
         else:
@@ -96,11 +98,11 @@ def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers
     (read_p, write_p), (read_g, _) = operand(PARAM), operand(GRAD)
     read_state, write_state = _state([slot(each.name) for each in spec.rule.slots])
     read_average, write_average = slot(AVERAGE)
-    dither = _dither if real is np.float32 else _no_dither
+    binade = _power_of_two_below if real is np.float32 else _zero
 
     @scalar
     def advance(tile: Any, i: int, key: Any, c: Numbers) -> None:
-        g_scale, g_rescale, penalty, shrink, newest, stochastic = c[:_COMMON]
+        g_scale, g_rescale, penalty, shrink, newest, dither, stochastic = c[:_COMMON]
         p, g = read_p(tile, i), g_rescale * (g_scale * read_g(tile, i))
         g = g + penalty * p if penalty else g  # p may be infinite, as a mask is, and 0·∞ is NaN
         p = (real(1) - shrink) * p if stochastic or shrink else p  # a copy keeps a NaN's bits
@@ -112,24 +114,20 @@ def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers
         write_p(tile, i, updated, noise, stochastic != 0)
         write_state(tile, i, state, noise)
         average = read_average(tile, i)
-        moved = average + (newest * (real(updated) - average) + dither(average, noise))
+        # Rounded to nearest, a slow average would stop short. The dither rounds it stochastically.
+        moved = average + (newest * (real(updated) - average) + dither * binade(average))
         write_average(tile, i, average if average == updated else moved, noise, False)
 
     return advance
 
 
 @scalar
-def _dither(value: float, noise: Any) -> float:
-    """Up to half the gap between float32s near `value`, either way.
-
-    Adding it makes the sum round stochastically. To nearest, a slow average would stop short.
-    """
-    power = bitcast(np.int32(bitcast(np.float32(value), np.int32) & 0x7F800000), np.float32)
-    return np.float32(np.int32(noise * np.uint32(_GOLDEN))) * np.float32(2.0**-55) * power
+def _power_of_two_below(value: float) -> float:
+    return bitcast(np.int32(bitcast(np.float32(value), np.int32) & 0x7F800000), np.float32)
 
 
 @scalar
-def _no_dither(value: float, noise: Any) -> float:
+def _zero(value: float) -> float:
     return 0.0
 
 

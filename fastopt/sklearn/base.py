@@ -90,7 +90,8 @@ class BaseMLP(BaseEstimator):
             adopt(self, state["model_"])
 
     def _apply(self, method: str, X: Any) -> np.ndarray:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check would build the tags each time
+            check_is_fitted(self)
         # The kernel checks every value as it reads it, which saves a pass over X.
         X = validate_data(self, X, reset=False, ensure_all_finite=False)
         try:
@@ -181,9 +182,7 @@ class BaseMLP(BaseEstimator):
         self.n_iter_, epochs = 0, 1 if incremental else self.max_iter
 
         def end_epoch(history: History) -> bool:
-            penalty = (
-                sum(np.square(w).sum() for w in model.params[::2]) * self.alpha / 2 / batch_weight
-            )
+            penalty = sum(np.square(w).sum() for w in self.coefs_) * self.alpha / 2 / batch_weight
             reported = 0.5 if model.loss == "squared" else loss_scale(model)
             self._record(history.loss[-1] * reported + float(penalty), len(data), held_out)
             return self._adjust(optimizer)

@@ -21,11 +21,12 @@ def is_adopted(estimator: Any) -> bool:
     """Whether the estimator's attributes still describe its model."""
     if (model := getattr(estimator, "_model", None)) is None:
         return False
-    params, given = model.params, [*estimator.coefs_, *estimator.intercepts_]
+    params, coefs, intercepts = model.params, estimator.coefs_, estimator.intercepts_
     return (
-        len(given) == len(params)
-        and all(map(operator.is_, given, params[::2] + params[1::2]))
-        and (model.activation, model.loss) == (estimator.activation, _loss_of(estimator))
+        2 * len(coefs) == 2 * len(intercepts) == len(params)
+        and all(map(operator.is_, [*coefs, *intercepts], params[::2] + params[1::2]))
+        and model.activation == estimator.activation
+        and model.loss == _LOSSES.get(estimator.out_activation_)
     )
 
 

@@ -1,5 +1,6 @@
 """A `torch.optim.Optimizer` whose step is one fused kernel."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -64,6 +65,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def _prepare(self) -> None:
         give_lock(self)
+        self._settings = [name for name in (*self.rule.defaults, "betas") if name != "lr"]
         self._unaveraged: set[int] = set()  # the groups whose state is known to hold no average
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -82,11 +84,12 @@ class Optimizer(torch.optim.Optimizer):
 
     def _configure(self, group: Mapping[str, Any]) -> tuple[Variant, Any]:
         """Read afresh at each step, because schedulers rewrite groups."""
-        known = self.rule.defaults
-        given = {k: v for k, v in group.items() if (k in known or k == "betas") and k != "lr"}
-        variant, values = configure_given(self.rule, given)
+        variant, values = configure_given(
+            self.rule, {k: group[k] for k in self._settings if k in group}
+        )
         values = values.copy()
-        values[0] = NON_NEGATIVE.check("lr", group["lr"])
+        lr = group["lr"]
+        values[0] = lr if type(lr) is float and 0 <= lr < math.inf else NON_NEGATIVE.check("lr", lr)
         return variant, values
 
     def _max_norm(self) -> float | None:

@@ -157,13 +157,14 @@ cdef class Engine:
         job.gradient, job.values = <char*>data_of(workspace.gradient), len(workspace.gradient)
         job.totals = <double*>data_of(workspace.totals)
 
-    def bind(self, tuple sources, Order order, tuple scaling, tuple target_scaling, class_weights):
+    def bind(self, tuple sources, Order order, tuple scaling, tuple target_scaling, class_weights, list idle):
         """Sources are features, then optionally targets, then optionally row weights.
 
-        A scaling is a center and an inverse scale, or two Nones.
+        A scaling is a center and an inverse scale, or two Nones. After a `with` block, the engine
+        lets go of the data and joins `idle`.
         """
         cdef Job* job = &self.job
-        self.bound = sources, order, scaling, target_scaling, class_weights
+        self.bound = sources, order, scaling, target_scaling, class_weights, idle
         job.features = &(<Source?>sources[0]).rows
         job.targets = &(<Source?>sources[1]).rows if len(sources) > 1 else NULL
         job.weights = &(<Source?>sources[2]).rows if len(sources) > 2 else NULL
@@ -176,9 +177,12 @@ cdef class Engine:
     def cover(self, position, count):
         return self.bound[1].cover(position, count)
 
-    def release(self):
-        """Let go of the data."""
-        self.bound = None
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        idle, self.bound = self.bound[-1], None
+        idle.append(self)
 
     @property
     def piece_rows(self):

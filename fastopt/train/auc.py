@@ -8,12 +8,12 @@ EXACT_ROWS = 1 << 19
 _CHUNK_POINTS = 1 << 12  # moves the result by 1/8,192 at most, for each class
 _MOST_POINTS, _MERGED_POINTS = 1 << 20, 1 << 18
 
-Points = tuple[np.ndarray, np.ndarray]  # scores in rising order, and their weights
+Points = tuple[np.ndarray, np.ndarray | None]  # scores in rising order, and any weights
 
 
 def _sorted(scores: np.ndarray, weights: np.ndarray | None) -> Points:
     if weights is None:
-        return np.sort(scores), np.broadcast_to(1.0, len(scores))
+        return np.sort(scores), None
     rank = np.argsort(scores)
     return scores[rank], weights[rank]
 
@@ -24,7 +24,7 @@ def _quantiles(points: Points, count: int) -> Points:
     if len(scores) <= count:
         return points
     shares = (np.arange(count) + 0.5) / count
-    if not weights.strides[0]:
+    if weights is None:
         return scores[(shares * len(scores)).astype(np.intp)], np.full(count, len(scores) / count)
     below = np.cumsum(weights)
     return scores[np.searchsorted(below, shares * below[-1])], np.full(count, below[-1] / count)
@@ -33,8 +33,10 @@ def _quantiles(points: Points, count: int) -> Points:
 def _joined(parts: list[Points]) -> Points:
     if len(parts) == 1:
         return parts[0]
-    scores, weights = map(np.concatenate, zip(*parts, strict=True))
-    return _sorted(scores, weights if any(part[1].strides[0] for part in parts) else None)
+    scores = np.concatenate([part[0] for part in parts])
+    if all(weights is None for _, weights in parts):
+        return _sorted(scores, None)
+    return _sorted(scores, np.concatenate([np.ones(len(s)) if w is None else w for s, w in parts]))
 
 
 class Auc:
@@ -46,7 +48,7 @@ class Auc:
 
     def add(self, scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None) -> None:
         for parts, members in zip(self._classes, (~positive, positive), strict=True):
-            rows = np.flatnonzero(members)
+            (rows,) = members.nonzero()
             points = _sorted(scores[rows], None if weights is None else weights[rows])
             parts.append(points if self._exact else _quantiles(points, _CHUNK_POINTS))
             if len(parts) * _CHUNK_POINTS > _MOST_POINTS and not self._exact:
@@ -55,7 +57,13 @@ class Auc:
     def result(self) -> float:
         """The chance that a positive row outscores a negative one; ties count half."""
         (lows, low_weights), (highs, high_weights) = map(_joined, self._classes)
-        below = np.concatenate(([0.0], np.cumsum(low_weights)))
-        beaten = sum(below[np.searchsorted(lows, highs, side)] for side in ("left", "right"))
-        pairs = high_weights.sum() * below[-1]
-        return float((beaten * high_weights).sum() / (2 * pairs)) if pairs else math.nan
+        left, right = lows.searchsorted(highs, "left"), lows.searchsorted(highs, "right")
+        low_total, high_total = float(len(lows)), float(len(highs))
+        if low_weights is not None:
+            below = np.concatenate(([0.0], low_weights.cumsum()))
+            left, right, low_total = below[left], below[right], below[-1]
+        beaten = left + right
+        if high_weights is not None:
+            beaten, high_total = beaten * high_weights, high_weights.sum()
+        pairs = low_total * high_total
+        return float(beaten.sum() / (2 * pairs)) if pairs else math.nan

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from itertools import chain, pairwise
 from typing import Any, NoReturn
 
@@ -212,12 +211,13 @@ class MLP:
     def _scores(
         self, data: Dataset, weighting: Weighting | None = None, probabilities: bool = False
     ) -> Iterator[tuple[slice, np.ndarray, float]]:
-        order, size = data.order(), _CHUNK_VALUES // self.sizes[-1] + 1
+        total, outputs = len(data), self.sizes[-1]
+        order, size = data.order(), _CHUNK_VALUES // outputs + 1
         with self.engine(data, order, weighting) as engine:
-            for start in range(0, len(data), size):
-                stop = min(start + size, len(data))
-                scores = np.empty((stop - start, self.sizes[-1]), self.dtype)
-                with data.reading(len(data), start):
+            for start in range(0, total, size):
+                stop = min(start + size, total)
+                scores = np.empty((stop - start, outputs), self.dtype)
+                with data.reading(total, start):
                     loss_sum = engine.forward(start, scores, probabilities)
                 data.check_files()
                 if self.target_scaling:
@@ -270,9 +270,8 @@ class MLP:
         """What an average row adds to the divisor of the mean loss."""
         return weighting.mean * (1 if self.loss == "softmax" else self.sizes[-1])
 
-    @contextmanager
-    def engine(self, data: Dataset, order: Order, weighting: Weighting | None) -> Iterator[Engine]:
-        """Borrow an engine on `data`. Threads that call at once each get their own."""
+    def engine(self, data: Dataset, order: Order, weighting: Weighting | None) -> Engine:
+        """An engine on `data`, to use in a `with` block. Each thread gets its own."""
         try:
             engine = self._idle.pop()
         except IndexError:
@@ -280,16 +279,10 @@ class MLP:
         threads = get_num_threads()
         if engine is None or engine.workspace.threads != threads:
             engine = Engine(Workspace(self._params, self.activation, self.loss, threads))
-        scalings = (
-            _inverted(self.scaling, self.sizes[0]),
-            _inverted(self.target_scaling, self.sizes[-1]),
-        )
-        engine.bind(data.sources, order, *scalings, weighting and weighting.classes)
-        try:
-            yield engine
-        finally:
-            engine.release()
-            self._idle.append(engine)
+        inputs, *_, outputs = self.sizes
+        scalings = _inverted(self.scaling, inputs), _inverted(self.target_scaling, outputs)
+        engine.bind(data.sources, order, *scalings, weighting and weighting.classes, self._idle)
+        return engine
 
     def explain(self, data: Dataset, order: Order, positions: range) -> NoReturn:
         """Raise the reason why these rows gave a result that is not finite."""
