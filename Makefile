@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv, from a bare python3 and a C compiler.
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := setup.py pyproject.toml $(wildcard fastopt/*/*.pyx fastopt/*/*.pxd)
+SOURCES := setup.py pyproject.toml $(shell find fastopt -name '*.pyx' -o -name '*.pxd')
 RESULTS := .benchmarks
 BENCH := -W ignore --benchmark-quiet --benchmark-autosave
 GPU_TESTS := $(patsubst %,tests/test_%.py,rules layouts optimizer update recipe cuda_host)
@@ -31,6 +31,7 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 test-cuda: .venv/dev
 	$(BIN)/pytest -m ptx
@@ -67,7 +68,8 @@ pictures: .venv/dev
 	$(BIN)/python docs/pictures.py
 
 clean:
-	rm -rf .venv build dist *.egg-info fastopt/*/*.so
+	rm -rf .venv build dist *.egg-info
+	find fastopt -name '*.so' -delete
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -3,21 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastopt.support import locks, moved, services
+
 if TYPE_CHECKING:
     from fastopt import rules, schedules
-    from fastopt.clip import Clip
     from fastopt.data.dataset import Dataset
     from fastopt.data.loader import Loader
-    from fastopt.data.table.convert import convert as convert
-    from fastopt.functional import init_state, update
-    from fastopt.kernels._pool import get_num_threads, set_num_threads
-    from fastopt.optimizer import Optimizer
-    from fastopt.optimizers import SGD, Adagrad, Adam, AdamW, Lion, Momentum, RMSprop
-    from fastopt.smoothing import ewma
-    from fastopt.train.errors import DataError, DivergenceError
+    from fastopt.kernels.ewma import ewma
+    from fastopt.models.errors import DataError
+    from fastopt.models.mlp import MLP
+    from fastopt.optim.clip import Clip
+    from fastopt.optim.functional import init_state, update
+    from fastopt.optim.named import SGD, Adagrad, Adam, AdamW, Lion, Momentum, RMSprop
+    from fastopt.optim.optimizer import Optimizer
+    from fastopt.runtime._pool import get_num_threads, set_num_threads
+    from fastopt.tables.convert import convert as convert
+    from fastopt.train.errors import DivergenceError
     from fastopt.train.history import History
     from fastopt.train.loop import fit
-    from fastopt.train.model import MLP
 
 # `convert` is left out, so that `from fastopt import *` needs no extra.
 __all__ = [
@@ -50,27 +53,31 @@ __all__ = [
 _HOMES = {
     "data.dataset": ("Dataset",),
     "data.loader": ("Loader",),
-    "data.table.convert": ("convert",),
-    "functional": ("init_state", "update"),
-    "clip": ("Clip",),
-    "kernels._pool": ("get_num_threads", "set_num_threads"),
-    "optimizer": ("Optimizer",),
-    "optimizers": ("SGD", "Adagrad", "Adam", "AdamW", "Lion", "Momentum", "RMSprop"),
-    "smoothing": ("ewma",),
-    "train.errors": ("DataError", "DivergenceError"),
+    "kernels.ewma": ("ewma",),
+    "models.errors": ("DataError",),
+    "models.mlp": ("MLP",),
+    "optim.clip": ("Clip",),
+    "optim.functional": ("init_state", "update"),
+    "optim.named": ("SGD", "Adagrad", "Adam", "AdamW", "Lion", "Momentum", "RMSprop"),
+    "optim.optimizer": ("Optimizer",),
+    "runtime._pool": ("get_num_threads", "set_num_threads"),
+    "tables.convert": ("convert",),
+    "train.errors": ("DivergenceError",),
     "train.history": ("History",),
     "train.loop": ("fit",),
-    "train.model": ("MLP",),
 }
+
+services.providers["over_table"] = "fastopt.tables.predict"
+moved.install()
 
 
 def __getattr__(name: str) -> Any:
     if name in ("rules", "schedules"):
-        with import_module("fastopt.locks").first_use:
+        with locks.first_use:
             return import_module(f"fastopt.{name}")
     for home, names in _HOMES.items():
         if name in names:
-            with import_module("fastopt.locks").first_use:
+            with locks.first_use:
                 globals()[name] = getattr(import_module(f"fastopt.{home}"), name)
             return globals()[name]
     raise AttributeError(f"module 'fastopt' has no attribute {name!r}")

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from fastopt.ranges import NON_NEGATIVE, UP_TO_ONE, whole
+from fastopt.support.ranges import NON_NEGATIVE, UP_TO_ONE, whole
 
 Schedule = Callable[[int], float]
 

@@ -15,7 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fastopt as fo
-from fastopt.cli import arguments, defaults
+from fastopt.cli import arguments
+from fastopt.tables import recipe
 from tests.flights import read_flights
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -73,7 +74,7 @@ def test_a_folder_of_plain_arrays(cli, rng):
     ("rule", "schedule"), list(zip(arguments.RULES, arguments.SCHEDULES * 2, strict=False))
 )
 def test_every_rule_and_schedule_learns(cli, houses, rule, schedule):
-    assert set(arguments.RULES) == set(defaults.RULES)
+    assert set(arguments.RULES) == set(recipe.RULES)
     options = f"--optimizer {rule} --schedule {schedule} --warmup 9 --epochs 8 --json"
     result = json.loads(cli(f"train houses.csv --target price {options}"))
     assert result["validation"]["rmse"] < 0.1 * houses.price.std()

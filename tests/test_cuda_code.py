@@ -11,13 +11,13 @@ import pytest
 from ml_dtypes import bfloat16
 
 import fastopt as fo
-from fastopt.functional import configure
-from fastopt.kernels._views import layout_of
-from fastopt.kernels.formats import FORMATS
+from fastopt.kernels.update.formats import FORMATS
+from fastopt.optim.functional import configure
+from fastopt.runtime._views import layout_of
 from tests.reference import OPTIONS
 
 pytestmark = pytest.mark.ptx
-kernels = pytest.importorskip("fastopt.kernels.cuda.kernel", exc_type=ImportError)
+kernels = pytest.importorskip("fastopt.kernels.update.cuda.kernel", exc_type=ImportError)
 
 FEATURES = {
     "rule": [

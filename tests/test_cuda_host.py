@@ -135,7 +135,7 @@ def test_an_old_card_is_refused_by_name(gpu):
 
 def test_ptx_is_kept_on_disk_and_compiled_again_if_damaged(gpu, monkeypatch, tmp_path):
     only(gpu, Emulator)
-    from fastopt.kernels.cuda import kernel, ptx
+    from fastopt.kernels.update.cuda import kernel, ptx
 
     compiled = []
     monkeypatch.setattr(ptx, "cache_folder", lambda: tmp_path)
@@ -150,7 +150,8 @@ def test_ptx_is_kept_on_disk_and_compiled_again_if_damaged(gpu, monkeypatch, tmp
 
 def test_the_emulator_notices_a_missing_barrier(gpu):
     only(gpu, Emulator)
-    from fastopt.kernels.cuda import driver, kernel, ptx
+    from fastopt.kernels.update.cuda import kernel, ptx
+    from fastopt.runtime.cuda import driver
     from tests.ptx.program import Program
 
     with driver.Context(0):

@@ -93,7 +93,7 @@ def test_any_shape_with_sample_weights(sizes, loss, activation, rows, threads):
 
 @pytest.mark.parametrize("features", ["+avx,+avx2,+fma", ""])
 def test_narrower_vector_units(python, features):
-    from fastopt.kernels.tiles import VECTOR_BYTES
+    from fastopt.kernels.linalg.tiles import VECTOR_BYTES
 
     if VECTOR_BYTES < 32:
         pytest.skip("this processor has one vector width")
@@ -251,7 +251,7 @@ def test_bad_arguments():
 @pytest.mark.parametrize("scores", ["spread", "sorted", "narrow", "tied"])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_auc_of_many_rows(rng, monkeypatch, positives, scores, weighted):
-    monkeypatch.setattr("fastopt.train.auc._MOST_POINTS", 8192)  # so that summaries are merged too
+    monkeypatch.setattr("fastopt.models.auc._MOST_POINTS", 8192)  # so that summaries are merged too
     y = rng.permutation(10**6) < positives
     x = rng.standard_normal(len(y), np.float32) + y
     x = {"spread": x, "sorted": x, "narrow": x * 1e-4 - 5, "tied": x.round()}[scores]

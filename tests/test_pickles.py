@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastopt as fo
+from fastopt.support.moved import MOVED
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -91,3 +92,11 @@ def test_jax_state(stored):
     saved = stored("jax")
     params, _ = adam.step(saved["params"], saved["grads"], saved["state"])
     assert_allclose(params["w"], saved["after_a_step"], 1e-5)
+
+
+@pytest.mark.parametrize("module", MOVED)
+def test_every_moved_name_unpickles_from_its_old_place(module):
+    for home, names in MOVED[module].items():
+        for name in names.split():
+            found = pickle.loads(f"cfastopt.{module}\n{name}\n.".encode())
+            assert (found.__module__, found.__name__) == (f"fastopt.{home}", name)

@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastopt as fo
-from fastopt.transfer import copy
+from fastopt.optim.transfer import copy
 from tests.reference import OPTIONS, Reference
 
 

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastopt as fo
-from fastopt.kernels import limits
+from fastopt.runtime import limits
 from tests.test_fit import make_data, setup
 
 
@@ -87,7 +87,7 @@ def test_loading_a_state_from_another_thread_waits_for_the_epoch():
 
 def test_a_table_keeps_the_state_that_it_writes_to():
     optimizer = fo.SGD(param := np.zeros(3))
-    table, counters = optimizer.table([[param]]), weakref.ref(optimizer.groups[0].state.counters)
+    table, counters = optimizer.worklist([[param]]), weakref.ref(optimizer.groups[0].state.counters)
     optimizer.load_state_dict(optimizer.state_dict())
     assert counters() is not None
     del table
@@ -106,7 +106,7 @@ def test_first_uses_from_many_threads_at_once(python):
             lambda: fo.ewma(X),
             lambda: pickle.loads(b"cfastopt.train.model\\nMLP\\n."),
             lambda: import_module("fastopt.rules"),
-            lambda: import_module("fastopt.optimizers"),
+            lambda: import_module("fastopt.optim.named"),
         ]
         print(len(list(ThreadPoolExecutor(6).map(lambda use: use(), uses))))
     """
@@ -223,7 +223,10 @@ def test_the_cache_notices_a_change_in_a_callee(python, tmp_path, monkeypatch):
     )
     monkeypatch.chdir(tmp_path)
     assert python(STEP.format("f", "Momentum")) == "-0.1"
-    source = tmp_path / "fastopt" / "averaging.py"
+    with open(tmp_path / "fastopt" / "rules" / "signs.py", "a") as unrelated:
+        unrelated.write("# an edit")
+    assert "data loaded" in python(STEP.format("f", "Momentum"), NUMBA_DEBUG_CACHE=1)
+    source = tmp_path / "fastopt" / "smoothing.py"
     source.write_text(source.read_text().replace("weight * sample", "sample"))
     assert python(STEP.format("f", "Momentum")) == "-1.0"
 

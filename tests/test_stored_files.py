@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastopt as fo
-from fastopt import atomic, storage
 from fastopt.data import folder as folders
+from fastopt.support import atomic, storage
 from tests.test_fit import flat, make_data, setup
 
 WRITERS = {module.__file__ for module in (atomic, storage, folders)}
@@ -96,7 +96,7 @@ def test_a_model_cut_at_every_line(tmp_path, cut):
 def test_only_abandoned_work_is_removed(python, tmp_path):
     program = f"""
         import os, pathlib
-        from fastopt.atomic import scratch_folder
+        from fastopt.support.atomic import scratch_folder
         with scratch_folder({str(tmp_path)!r}) as folder:
             fo.Dataset([1]).save(folder / "data")
             os._exit(0)

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from fastopt.data.table import conversion, limits
+from fastopt.tables import limits
+from fastopt.tables.encode import conversion
 
 
 def test_20000_columns(convert, rng):

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastopt as fo
-from fastopt.data.table import delimited, files, reader, typed
-from fastopt.data.table.kinds import Sample, spell_all
-from fastopt.data.table.options import ReadOptions
-from fastopt.data.table.source import Wanted
-from fastopt.data.table.spelling import TEXT, Spelling
+from fastopt.tables.read import delimited, files, reader, typed
+from fastopt.tables.read.kinds import Sample, spell_all
+from fastopt.tables.read.options import ReadOptions
+from fastopt.tables.read.spelling import TEXT, Spelling
+from fastopt.tables.read.table import Wanted
 
 FORMATS = ("csv", "gzip", "tsv in utf-16", "parquet", "pandas", "polars")
 

@@ -5,11 +5,11 @@ from argparse import Namespace
 from typing import Any
 
 import fastopt as fo
-from fastopt.atomic import scratch_folder
 from fastopt.cli import plots
-from fastopt.cli.inputs import check_output
-from fastopt.cli.job import Job
+from fastopt.cli.inputs import check_output, log_of
 from fastopt.cli.output import print_json, print_table
+from fastopt.cli.training import experiment_of, report_of, settings_of
+from fastopt.support.atomic import scratch_folder
 
 
 def run(args: Namespace) -> None:
@@ -22,16 +22,13 @@ def run(args: Namespace) -> None:
     rows: list[dict[str, Any]] = []
     reports = {}
     with scratch_folder(args.out.resolve().parent) as scratch:
-        job = Job(args, scratch)
+        experiment = experiment_of(args, scratch)
         for optimizer, lr, batch_size in grid:
-            settings = job.settings(optimizer=optimizer, lr=lr, batch_size=batch_size)
-            model = job.model(settings)
+            settings = settings_of(args, optimizer=optimizer, lr=lr, batch_size=batch_size)
+            settings.complete(len(experiment.train))
             rows.append({"optimizer": optimizer, "lr": settings.lr, "batch": settings.batch_size})
             try:
-                built = settings.build(model, job.train)
-                report = job.report(
-                    fo.fit(model, *built, settings.epochs, validation=job.validation)
-                )
+                report = report_of(experiment.fit(settings)[1])
             except fo.DivergenceError as error:
                 rows[-1]["note"] = f"diverged at step {error.step}"
                 continue
@@ -40,10 +37,10 @@ def run(args: Namespace) -> None:
             rows[-1] |= {"loss": report["loss"][-1]}
             rows[-1] |= {f"val {name}": values[-1] for name, values in report["validation"].items()}
     rows.sort(key=lambda row: row.get("val loss", float("inf")))
-    print_table(rows, job.log)
+    print_table(rows, log_of(args))
     if not reports:
         raise FloatingPointError("every run diverged: try lower rates with --lrs")
     plots.draw_curves(reports, args.out)
-    print(f"Wrote {args.out}", file=job.log)
+    print(f"Wrote {args.out}", file=log_of(args))
     if args.json:
         print_json(rows)

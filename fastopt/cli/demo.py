@@ -5,9 +5,9 @@ from argparse import Namespace
 from pathlib import Path
 
 import fastopt as fo
-from fastopt.atomic import scratch_folder
 from fastopt.data.folder import MANIFEST
 from fastopt.data.synthetic import FEATURES, best_loss_sum, make_chunks
+from fastopt.support.atomic import scratch_folder
 
 
 def run(args: Namespace) -> None:

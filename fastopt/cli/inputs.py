@@ -11,8 +11,6 @@ from typing import Any, TextIO
 import fastopt as fo
 from fastopt.data.folder import MANIFEST
 
-_MOST_HELD_OUT = 500_000
-
 
 def reading_options(args: Namespace) -> dict[str, Any]:
     names = "missing", "not_missing", "decimal", "date_format", "encoding", "header"
@@ -35,7 +33,7 @@ def convert(
     """Convert, and say what became of each column."""
     lists: dict[str, Any] = {name: column_names(getattr(args, name)) for name in ("drop", "text")}
     if earlier:
-        from fastopt.data.table.convert import Plan, ReadOptions, carry_out
+        from fastopt.tables.convert import Plan, ReadOptions, carry_out
 
         reading = ReadOptions(text=lists["text"], **reading_options(args))
         data = carry_out(
@@ -108,12 +106,6 @@ def load(
     return data, fo.convert(
         args.validation, scratch / "validation", like=data, **reading_options(args)
     )
-
-
-def hold_out(data: fo.Dataset, seed: int) -> tuple[fo.Dataset, fo.Dataset]:
-    if len(data) < 4:
-        raise ValueError(f"{len(data)} rows are too few to train on and validate with")
-    return data.split(min(max(round(len(data) / 10), 1), _MOST_HELD_OUT), seed)
 
 
 def check_output(path: Path, inputs: Iterable[Any] = ()) -> None:

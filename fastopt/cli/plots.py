@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.atomic import replacing
-from fastopt.extras import needs_extra
-from fastopt.smoothing import ewma
+from fastopt.kernels.ewma import ewma
+from fastopt.support.atomic import replacing
+from fastopt.support.extras import needs_extra
 
 with needs_extra("cli", "plots"):
     from matplotlib.figure import Figure

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 import fastopt as fo
-from fastopt.atomic import replacing
 from fastopt.cli.inputs import check_output, reading_options
-from fastopt.data.table.apply import feature_chunks
-from fastopt.data.table.files import expand
-from fastopt.extras import needs_extra
+from fastopt.support.atomic import replacing
+from fastopt.support.extras import needs_extra
+from fastopt.tables.apply import feature_chunks
+from fastopt.tables.read.files import expand
 
 with needs_extra("cli", "tables"):
     import pyarrow as pa

@@ -3,17 +3,17 @@
 import sys
 from argparse import Namespace
 from dataclasses import asdict
-from pathlib import Path
+from functools import partial
 
 import fastopt as fo
-from fastopt.atomic import scratch_folder, sweep_scratch
-from fastopt.cli.defaults import SMALL_ROWS, Settings, cross_validated_decay
 from fastopt.cli.inputs import check_output, log_of
-from fastopt.cli.job import Job
 from fastopt.cli.output import print_json, print_table
+from fastopt.cli.training import experiment_of, report_of, settings_of
+from fastopt.support.atomic import scratch_folder, sweep_scratch
 
 
 def run(args: Namespace) -> None:
+    say = partial(print, file=log_of(args), flush=True)
     check_output(args.out, args.data)
     if args.out.exists():
         try:
@@ -42,16 +42,22 @@ def run(args: Namespace) -> None:
 
     with scratch_folder(args.out.resolve().parent) as scratch:
         stored = fo.MLP.load(checkpoint).encoding if checkpoint.exists() else None
-        job = Job(
-            args, scratch, stored if stored and stored["reading"].get("version", 1) == 1 else None
-        )
-        settings = job.settings()
-        model, history, kept = _train(args, job, settings, checkpoint)
-    model.absorb_target_scaling()
+        earlier = stored if stored and stored["reading"].get("version", 1) == 1 else None
+        experiment, settings = experiment_of(args, scratch, earlier), settings_of(args)
+        if args.resume:
+            say(f"Resuming {checkpoint}" if checkpoint.exists() else "There is no run to resume")
+        try:
+            model, history, kept = experiment.best_model(settings, args.patience, checkpoint, say)
+        except (fo.DataError, fo.DivergenceError):
+            checkpoint.unlink(missing_ok=True)  # it could only fail again
+            raise
+        except KeyboardInterrupt:
+            print("To carry on, repeat the command with --resume", file=sys.stderr)
+            raise
     model.save(args.out)
     checkpoint.unlink()
 
-    report = job.report(history)
+    report = report_of(history)
     final = {name: values[kept] for name, values in report["validation"].items()}
     shown = sorted(
         {*range(0, len(history.loss), len(history.loss) // 12 + 1), kept, len(history.loss) - 1}
@@ -60,57 +66,16 @@ def run(args: Namespace) -> None:
         [
             {"epoch": at + 1, "rate": history.lr[at], "loss": report["loss"][at]}
             | {f"val {name}": values[at] for name, values in report["validation"].items()}
-            | {"rows/s": round(len(job.train) / history.seconds[at])}
+            | {"rows/s": round(len(experiment.train) / history.seconds[at])}
             for at in shown
         ],
-        job.log,
+        log_of(args),
     )
     scores = ", ".join(f"{name} {value:.5g}" for name, value in final.items())
-    print(f"Validation after epoch {kept + 1}: {scores}\nWrote {args.out}", file=job.log)
+    print(f"Validation after epoch {kept + 1}: {scores}\nWrote {args.out}", file=log_of(args))
     if args.plot:
         plots.draw_curves({settings.optimizer: report}, args.plot)
     if args.json:
-        task = "classification" if job.problem.classes else "regression"
+        task = "classification" if experiment.problem.classes else "regression"
         summary = {"task": task, "model": str(args.out), "epoch": kept + 1, "validation": final}
         print_json(summary | {"settings": asdict(settings), "history": report})
-
-
-def _train(
-    args: Namespace, job: Job, settings: Settings, checkpoint: Path
-) -> tuple[fo.MLP, fo.History, int]:
-    """Returns the model, the history, and the epoch whose weights were validated and kept."""
-    small = 12 <= len(job.train) < SMALL_ROWS and args.weight_decay is None and not args.patience
-    model, resuming = job.model(settings), checkpoint.exists()
-    if small:
-        settings.weight_decay = cross_validated_decay(
-            settings, lambda: job.model(settings), job.train
-        )
-        print(f"Cross-validation chose a weight decay of {settings.weight_decay:.2g}", file=job.log)
-    if args.resume:
-        print(f"Resuming {checkpoint}" if resuming else "There is no run to resume", file=job.log)
-    plan = f"{settings.optimizer} at {settings.lr:g}, {settings.schedule} schedule"
-    print(f"{model}\n{plan}, batches of {settings.batch_size:,}", file=job.log, flush=True)
-    patience = None if small else args.patience or settings.epochs
-    try:
-        history = fo.fit(
-            model,
-            *settings.build(model, job.train),
-            settings.epochs,
-            validation=job.validation,
-            patience=patience,
-            checkpoint=checkpoint,
-        )
-    except (fo.DataError, fo.DivergenceError):
-        checkpoint.unlink(missing_ok=True)  # it could only fail again
-        raise
-    except KeyboardInterrupt:
-        print("To carry on, repeat the command with --resume", file=sys.stderr)
-        raise
-    if small and job.train is not job.data:
-        print(
-            f"The data is small, so the saved model is refitted on all {len(job.data):,} rows",
-            file=job.log,
-        )
-        model = job.model(settings)
-        fo.fit(model, *settings.build(model, job.data), settings.epochs, progress=False)
-    return model, history, len(history.loss) - 1 if small else history.best_epoch or 0

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 
 from fastopt.data._gather cimport Read, Source, copy_values, prefetch_row, prefetch_rows, read_safely, rows_ahead
 from fastopt.data._order cimport Order, Positions, rows_at, vectorised
-from fastopt.kernels._pool cimport MAX_THREADS, run_tasks
+from fastopt.runtime._pool cimport MAX_THREADS, run_tasks
 
 cdef enum:
     SEGMENT = 256  # values of an irregular row that are packed at a time

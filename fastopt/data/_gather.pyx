@@ -13,7 +13,7 @@ from libc.string cimport memcmp, memcpy
 
 from fastopt.data._guard cimport survives
 from fastopt.data._order cimport Order, Positions, rows_at, vectorised
-from fastopt.kernels._pool cimport MAX_THREADS, run_beside_torch, run_tasks
+from fastopt.runtime._pool cimport MAX_THREADS, run_beside_torch, run_tasks
 
 cnp.import_array()
 
@@ -144,7 +144,7 @@ cdef struct Target:
     const Rows* source
     char* out
 
-cdef struct Job:
+cdef struct Gathering:
     const Positions* order
     int64_t position
     int64_t count
@@ -154,7 +154,7 @@ cdef struct Job:
 
 
 cdef void gather_task(void* argument, int64_t task) noexcept nogil:
-    cdef Job* job = <Job*>argument
+    cdef Gathering* job = <Gathering*>argument
     cdef int64_t[TASK_ROWS] rows
     cdef int64_t start = task * job.task_rows, count = min(job.task_rows, job.count - start)
     cdef const Rows* source
@@ -172,7 +172,7 @@ def gather(tuple sources, Order order not None, int64_t position, int64_t count,
     """
     cdef Source source
     cdef int64_t tasks, row_bytes = 1
-    cdef Job job = Job(&order.positions, position, count, 0, len(sources), NULL)
+    cdef Gathering job = Gathering(&order.positions, position, count, 0, len(sources), NULL)
     order.cover(position, count)
     if outputs is None:
         outputs = [np.empty((count, *source.shape), source.dtype) for source in sources]

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastopt.data._order import Order
 from fastopt.data.mapping import HUGE_PAGE
-from fastopt.kernels.limits import allowed_bytes
+from fastopt.runtime.limits import allowed_bytes
 
 if TYPE_CHECKING:
     from fastopt.data.dataset import Dataset

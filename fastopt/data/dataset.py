@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
-from fastopt import storage
-from fastopt.atomic import scratch_folder
 from fastopt.data._gather import Source, gather
 from fastopt.data._order import Order
 from fastopt.data.blocks import Blocks, WindowOrder, exceeds_memory, window_rows_for
 from fastopt.data.folder import read_manifest, write_folder
 from fastopt.data.mapping import FileView, mapping_of, open_npy
 from fastopt.data.paging import AS_USUAL, Pager
-from fastopt.fixed import Fixed
-from fastopt.ranges import whole
+from fastopt.support import storage
+from fastopt.support.atomic import scratch_folder
+from fastopt.support.fixed import Fixed
+from fastopt.support.ranges import whole
 
 Stage = tuple[int, int, str | None]
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fastopt import storage
-from fastopt.atomic import PARTIAL, claimed, replacing, sweep
+from fastopt.support import storage
+from fastopt.support.atomic import PARTIAL, claimed, replacing, sweep
 
 MANIFEST = "dataset.json"
 FORMAT = "fastopt dataset"

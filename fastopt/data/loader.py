@@ -13,8 +13,8 @@ from fastopt.data.blocks import (
     window_rows_for,
 )
 from fastopt.data.dataset import Dataset
-from fastopt.fixed import Fixed
-from fastopt.ranges import whole
+from fastopt.support.fixed import Fixed
+from fastopt.support.ranges import whole
 
 STATE_VERSION = 2  # version 1 had no fine blocks
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from fastopt.data._order import Order
 from fastopt.data.dataset import Dataset
-from fastopt.kernels.cuda.allocators import empty
-from fastopt.kernels.cuda.driver import Allocation, Context, Event, call, cu, initialise
-from fastopt.kernels.cuda.streams import current_streams
-from fastopt.kernels.devices import carve
+from fastopt.runtime.cuda.allocators import empty
+from fastopt.runtime.cuda.driver import Allocation, Context, Event, call, cu, initialise
+from fastopt.runtime.cuda.streams import current_streams
+from fastopt.runtime.devices import carve
 
 
 @cache

@@ -11,7 +11,7 @@ from typing import Any
 
 from fastopt import rules
 from fastopt.jax.optimizer import Optimizer, State
-from fastopt.rule import dtype_name
+from fastopt.rules.definition import dtype_name
 
 __all__ = ["Optimizer", "State", "adam", "adamw", "rmsprop", "sgd"]
 

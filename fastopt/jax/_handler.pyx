@@ -9,8 +9,8 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy
 
-from fastopt.kernels._table cimport MAX_OPERANDS, Row, Work
-from fastopt.kernels._update cimport BLOCK, run_update
+from fastopt.kernels.update._worklist cimport MAX_OPERANDS, Row, Work
+from fastopt.kernels.update._update cimport BLOCK, run_update
 
 cdef enum:
     API_MAJOR = 0

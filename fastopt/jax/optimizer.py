@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.shard_alike import shard_alike
 
-from fastopt.functional import configure_given
 from fastopt.jax import _handler
-from fastopt.kernels.cpu import update_kernel
-from fastopt.kernels.variant import FIRST_SLOT, PARAM, Spec
-from fastopt.rule import Rule
+from fastopt.kernels.update.cpu import update_kernel
+from fastopt.kernels.update.variant import FIRST_SLOT, PARAM, Spec
+from fastopt.optim.functional import configure_given
+from fastopt.rules.definition import Rule
 
 _TARGET = "fastopt_update"
 jax.ffi.register_ffi_target(_TARGET, _handler.capsule(), platform="cpu")

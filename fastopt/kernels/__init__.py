@@ -1,1 +1,1 @@
-"""Loops, threads, devices and compiler options. Nothing here names a rule."""
+"""Compiled loops. Nothing here names a rule."""

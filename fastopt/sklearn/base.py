@@ -13,14 +13,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastopt.data.dataset import Dataset
 from fastopt.data.loader import Loader
-from fastopt.optimizer import Optimizer
+from fastopt.models.errors import DataError
+from fastopt.models.mlp import MLP
+from fastopt.models.weighting import weigh
+from fastopt.optim.optimizer import Optimizer
 from fastopt.sklearn.solver import Plateau, initialise, loss_scale, make_optimizer
 from fastopt.sklearn.weights import adopt, current_model, is_adopted
-from fastopt.train.errors import DataError, DivergenceError
+from fastopt.train.errors import DivergenceError
 from fastopt.train.history import History
 from fastopt.train.loop import fit
-from fastopt.train.model import MLP
-from fastopt.train.weights import weigh
 
 _SUPPORTED = {"activation": ("relu", "tanh"), "solver": ("adam", "sgd"), "loss": ("squared_error",)}
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.optimizer import Optimizer
-from fastopt.optimizers import SGD, Adam
-from fastopt.train.model import MLP
+from fastopt.models.mlp import MLP
+from fastopt.optim.named import SGD, Adam
+from fastopt.optim.optimizer import Optimizer
 
 
 def loss_scale(model: MLP) -> float:

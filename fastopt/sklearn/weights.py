@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.train.model import MLP
+from fastopt.models.mlp import MLP
 
 _LOSSES = {"identity": "squared", "logistic": "logistic", "softmax": "softmax"}
 

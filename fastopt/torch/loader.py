@@ -8,8 +8,8 @@ import torch.distributed as dist
 
 from fastopt.data import loader
 from fastopt.data.dataset import Dataset
-from fastopt.kernels._pool import find_torch_threads
-from fastopt.ranges import whole
+from fastopt.runtime._pool import find_torch_threads
+from fastopt.support.ranges import whole
 
 find_torch_threads()
 

@@ -5,24 +5,30 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import Any, ClassVar
 
 import torch
-from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from fastopt.clip import Clip
-from fastopt.functional import configure_given, run
-from fastopt.kernels._table import Table
-from fastopt.kernels.devices import device_for
-from fastopt.kernels.variant import Variant
-from fastopt.locks import give_lock
-from fastopt.ranges import NON_NEGATIVE
-from fastopt.rule import AVERAGE, Rule
+from fastopt.kernels.update._worklist import Worklist
+from fastopt.kernels.update.launchers import launcher_for
+from fastopt.kernels.update.variant import Variant
+from fastopt.optim.clip import Clip
+from fastopt.optim.functional import configure_given, run
+from fastopt.optim.transfer import swapped_in
+from fastopt.rules.definition import AVERAGE, Rule
+from fastopt.support.locks import give_lock
+from fastopt.support.ranges import NON_NEGATIVE
 from fastopt.torch import shards
 from fastopt.torch.state import conform, entries_of, exported
-from fastopt.transfer import swapped_in
 
 EXTRAS = {"clip_norm": None, "ema": None, "state_dtype": None, "stochastic_rounding": True}
+
+# These are private. Should torch rename one, every step takes torch's own, slower wrapper.
+_GLOBAL_PRE_HOOKS, _GLOBAL_POST_HOOKS = (
+    getattr(import_module("torch.optim.optimizer"), f"_global_optimizer_{when}_hooks", True)
+    for when in ("pre", "post")
+)
 
 
 class _Names:
@@ -49,6 +55,7 @@ class Optimizer(torch.optim.Optimizer):
     _clips: tuple[Clip, ...] = ()
     _partition: tuple[Any, ...] = ()
     _averaging = False
+    _in_parts = False  # the last step had shards, or several devices
     lock: Any
 
     def __init__(self, params: Any, lr: Any = None, **settings: Any) -> None:
@@ -120,8 +127,8 @@ class Optimizer(torch.optim.Optimizer):
         watched = torch.compiler.is_compiling() or (
             self._optimizer_step_pre_hooks
             or self._optimizer_step_post_hooks
-            or _global_optimizer_pre_hooks
-            or _global_optimizer_post_hooks
+            or _GLOBAL_PRE_HOOKS
+            or _GLOBAL_POST_HOOKS
             or torch.autograd._profiler_enabled()
         )
         return (_watched_step if watched else Optimizer._step)(self, *args, **kwargs)
@@ -138,21 +145,25 @@ class Optimizer(torch.optim.Optimizer):
                 raise RuntimeError("cannot step inside `with optimizer.averaged()`")
             clipped = self._max_norm() is not None
             try:
-                table = None if self._partition and clipped else self._plain_table()
+                worklist = (
+                    None
+                    if self._in_parts or (self._partition and clipped)
+                    else self._plain_worklist()
+                )
             except (KeyError, TypeError, ValueError):
-                table = None  # the general path mends the state, or raises with the real cause
-            if table is None:
+                worklist = None  # the general path mends the state, or raises with the real cause
+            if worklist is None:
                 self._step_in_parts(clipped)
             elif clipped:
-                run(table, self._clips[0])
-                self._clips[0].check_progress(table)
+                run(worklist, self._clips[0])
+                self._clips[0].check_progress(worklist)
             else:
-                run(table)
+                run(worklist)
         return loss
 
-    def _plain_table(self) -> Table:
+    def _plain_worklist(self) -> Worklist:
         """The usual case: ordinary tensors on one device, with their state ready."""
-        table = Table()
+        worklist = Worklist()
         for number, group in enumerate(self.param_groups):
             params = group["params"]
             indices: Any = range(len(params))
@@ -160,11 +171,11 @@ class Optimizer(torch.optim.Optimizer):
             if any([grad is None for grad in grads]):  # noqa: C419 (a list is faster)
                 indices = [at for at in indices if grads[at] is not None]
                 params, grads = [params[at] for at in indices], [grads[at] for at in indices]
-            self._add(table, number, indices, params, grads, [self.state[p] for p in params])
-        return table
+            self._add(worklist, number, indices, params, grads, [self.state[p] for p in params])
+        return worklist
 
     def _add(
-        self, table: Table, number: int, indices: Any, params: list, grads: list, states: list
+        self, worklist: Worklist, number: int, indices: Any, params: list, grads: list, states: list
     ) -> None:
         group = self.param_groups[number]
         variant, values = self._configure(group)
@@ -176,7 +187,7 @@ class Optimizer(torch.optim.Optimizer):
             self._unaveraged.add(number)
         steps, *slots = [[state[key] for state in states] for key in self._keys(variant)]
         salts = None if type(indices) is range else [(number << 24) + at for at in indices]
-        table.add(
+        worklist.add(
             variant, values, _Names(group, number, indices), params, grads, slots, steps, salts
         )
 
@@ -186,8 +197,8 @@ class Optimizer(torch.optim.Optimizer):
         return ["step", *(entry.key for entry in entries_of(variant, cls.state_names))]
 
     def _step_in_parts(self, clipped: bool) -> None:
-        """A table for each device and way of sharding. No table runs until all are checked."""
-        tables: dict[tuple[Any, Any], Table] = {}
+        """A worklist for each device and way of sharding. None runs until all are checked."""
+        worklists: dict[tuple[Any, Any], Worklist] = {}
         for number, group in enumerate(self.param_groups):
             params, parts = group["params"], defaultdict(list)
             if clipped:
@@ -207,30 +218,33 @@ class Optimizer(torch.optim.Optimizer):
                 chosen = [params[at] for at in indices]
                 states = [{k: shards.local(v) for k, v in self.state[p].items()} for p in chosen]
                 arrays = list(map(shards.local, chosen)), list(map(shards.local_grad, chosen))
-                self._add(tables.setdefault(place, Table()), number, indices, *arrays, states)
-        for table in tables.values():
-            table.check()
+                self._add(worklists.setdefault(place, Worklist()), number, indices, *arrays, states)
+        self._in_parts = len(worklists) > 1 or any(shards.is_sharded(p) for p in self.state)
+        for worklist in worklists.values():
+            worklist.check()
         if clipped:
-            self._measure(tables)
-        for table in tables.values():
-            device_for(table.device).run(table)
+            self._find_norms(worklists)
+        for worklist in worklists.values():
+            launcher_for(worklist.device).run(worklist)
         moved = [p for group in self.param_groups for p in group["params"] if p.grad is not None]
         torch.autograd.graph.increment_version(list(filter(shards.is_sharded, moved)))
-        watched = list(zip(self._clips, tables.values(), strict=False)) if clipped else []
-        for clip, table in sorted(watched, key=lambda pair: not pair[0].has_culprit):
-            clip.check_progress(table)
+        watched = list(zip(self._clips, worklists.values(), strict=False)) if clipped else []
+        for clip, worklist in sorted(watched, key=lambda pair: not pair[0].has_culprit):
+            clip.check_progress(worklist)
 
-    def _measure(self, tables: dict[tuple[Any, Any], Table]) -> None:
-        if self._partition and not tables:  # this rank has no gradient, but the others wait for it
+    def _find_norms(self, worklists: dict[tuple[Any, Any], Worklist]) -> None:
+        if (
+            self._partition and not worklists
+        ):  # this rank has no gradient, but the others wait for it
             nccl = torch.distributed.get_backend(self._partition[0]) == "nccl"
             nothing = torch.zeros(1, dtype=torch.float64, device="cuda" if nccl else "cpu")
             torch.distributed.all_reduce(nothing, group=self._partition[0])
-        while len(self._clips) < len(tables):
+        while len(self._clips) < len(worklists):
             self._clips += (Clip(self._clips[0].max_norm),)
         parts = []
-        for clip, (place, table) in zip(self._clips, tables.items(), strict=False):
-            clip.attach(table)
-            device_for(table.device).measure(table)
+        for clip, (place, worklist) in zip(self._clips, worklists.items(), strict=False):
+            clip.attach(worklist)
+            launcher_for(worklist.device).find_norm(worklist)
             parts.append((clip, *place))
         if parts:
             shards.join_norms(parts)

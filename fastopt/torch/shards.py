@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from fastopt.clip import Clip
+from fastopt.optim.clip import Clip
 
 
 def is_sharded(tensor: Any) -> bool:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fastopt.kernels.formats import packed_bytes
-from fastopt.kernels.variant import Variant
-from fastopt.ranges import NON_NEGATIVE
-from fastopt.rule import AVERAGE
+from fastopt.kernels.update.formats import packed_bytes
+from fastopt.kernels.update.variant import Variant
+from fastopt.optim.transfer import copy
+from fastopt.rules.definition import AVERAGE
+from fastopt.support.ranges import NON_NEGATIVE
 from fastopt.torch.shards import is_sharded, local
-from fastopt.transfer import copy
 
 PACKED = "_int8"  # codes must not lie under a key that torch would read as values
 

@@ -1,1 +1,1 @@
-"""The built-in model and its training loop."""
+"""`fit`: epochs, checkpoints and the history. Nothing here names a rule, loss or layer."""

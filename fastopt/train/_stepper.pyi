@@ -1,7 +1,7 @@
 import numpy as np
 
-from fastopt.kernels._table import Table
-from fastopt.train._engine import Engine
+from fastopt.kernels.update._worklist import Worklist
+from fastopt.models._engine import Engine
 
 class Stepper:
     batch: int
@@ -14,7 +14,7 @@ class Stepper:
     def __init__(
         self,
         engine: Engine,
-        table: Table,
+        worklist: Worklist,
         rows: int,
         batch_size: int,
         batch: int,

@@ -4,19 +4,19 @@
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 
-from fastopt.kernels._pool cimport seconds_now
-from fastopt.kernels._table cimport Table
-from fastopt.kernels._update cimport run_norm, run_update
-from fastopt.train._engine cimport Engine
+from fastopt.runtime._pool cimport seconds_now
+from fastopt.kernels.update._worklist cimport Worklist
+from fastopt.kernels.update._update cimport run_norm, run_update
+from fastopt.models._engine cimport Engine
 
 cdef double SECONDS_PER_CALL = 0.04
 
 
 cdef class Stepper:
-    """One epoch. `table` must update from the gradient in the engine's workspace."""
+    """One epoch. `worklist` must update from the gradient in the engine's workspace."""
 
     cdef Engine engine
-    cdef Table table
+    cdef Worklist worklist
     cdef int64_t rows, batch_size, rows_in
     cdef double unit_weight, batch_sum
     cdef readonly int64_t batch
@@ -24,11 +24,11 @@ cdef class Stepper:
     cdef readonly bint refused
     cdef public double loss_sum, ceiling
 
-    def __cinit__(self, Engine engine not None, Table table not None, int64_t rows,
+    def __cinit__(self, Engine engine not None, Worklist worklist not None, int64_t rows,
                   int64_t batch_size, int64_t batch, double unit_weight):
         """A batch's mean loss is its summed loss / (rows × unit_weight)."""
-        table.check()
-        self.engine, self.table, self.unit_weight = engine, table, unit_weight
+        worklist.check()
+        self.engine, self.worklist, self.unit_weight = engine, worklist, unit_weight
         self.rows, self.batch_size, self.batch = rows, min(batch_size, rows), batch
 
     @property
@@ -44,7 +44,7 @@ cdef class Stepper:
         cdef int64_t at, start, size, count, steps = 0, effort = 0
         cdef int64_t piece = self.engine.piece_rows
         cdef double deadline = seconds_now() + SECONDS_PER_CALL, loss
-        if rates.shape[1] != len(self.table.groups) or len(losses) < len(rates):
+        if rates.shape[1] != len(self.worklist.groups) or len(losses) < len(rates):
             raise ValueError("rates need a column for each group, and losses an entry for each row")
         self.refused = False
         cdef int64_t readable = self.engine.cover(self.rows_done, min(piece, self.rows - self.rows_done))
@@ -67,11 +67,11 @@ cdef class Stepper:
                     if not (isfinite(loss) and loss <= self.ceiling and self.engine.job.finite):
                         self.refused, self.refused_loss = True, loss
                         break
-                    for at in range(self.table.work.count):
-                        (<double*>self.table.work.rows[at].settings)[0] = rates[steps, self.table.work.rows[at].group]
-                    if self.table.work.control:
-                        run_norm(&self.table.work)
-                    run_update(&self.table.work)
+                    for at in range(self.worklist.work.count):
+                        (<double*>self.worklist.work.rows[at].settings)[0] = rates[steps, self.worklist.work.rows[at].group]
+                    if self.worklist.work.control:
+                        run_norm(&self.worklist.work)
+                    run_update(&self.worklist.work)
                     losses[steps] = loss
                     self.loss_sum += loss * size
                     self.batch += 1

@@ -6,9 +6,9 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from fastopt import storage
 from fastopt.data.dataset import Dataset
-from fastopt.optimizer import Optimizer
+from fastopt.optim.optimizer import Optimizer
+from fastopt.support import storage
 from fastopt.train import first_checkpoints
 from fastopt.train.fingerprint import (
     IDENTITY,

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastopt.data._order import Order
+from fastopt.models.errors import find_bad_row
+from fastopt.models.mlp import MLP
+from fastopt.models.weighting import Weighting
 from fastopt.train._stepper import Stepper
-from fastopt.train.errors import DivergenceError, find_bad_row
-from fastopt.train.model import MLP
+from fastopt.train.errors import diverged
 from fastopt.train.run import Run, positions_in
-from fastopt.train.weights import Weighting
 
 BLOW_UP = 1e6  # a loss this many times that of the initial weights has diverged
 _MOST_STEPS = 8192
@@ -25,7 +26,9 @@ def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
     reading = data.reading(len(data), None if loader.shuffle else 0)
     with optimizer.lock, reading, model.engine(data, order, weighting) as engine:
         grads = engine.workspace.grads
-        table = optimizer.table([[grads[at] for at in g] for g in positions_in(model, optimizer)])
+        table = optimizer.worklist(
+            [[grads[at] for at in g] for g in positions_in(model, optimizer)]
+        )
         if optimizer.clip:
             optimizer.clip.attach(table)
         unit = model.unit_weight(weighting)
@@ -59,14 +62,6 @@ def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
             progress.seconds += time.perf_counter() - began
             progress.trained = cursor.batch == len(loader)
             yield stepper.rows_done
-
-
-def diverged(step: int, symptom: str, lr: float) -> DivergenceError:
-    return DivergenceError(
-        f"training diverged at step {step}: {symptom}. Lower the learning rate (now {lr:g}), "
-        "or standardize the features and scale the targets",
-        step,
-    )
 
 
 def _examine(run: Run, order: Order, stepper: Stepper, weighting: Weighting, lr: float) -> float:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from fastopt import storage
 from fastopt.data.dataset import Dataset
-from fastopt.rule import Rule
+from fastopt.rules.definition import Rule
+from fastopt.support import storage
 from fastopt.train.run import Run, positions_in
 
 WEIGHTS = "digest of initial weights"

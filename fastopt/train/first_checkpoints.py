@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastopt.data.dataset import Dataset
+from fastopt.models.mlp import params_in
 from fastopt.train.fingerprint import WEIGHTS
-from fastopt.train.model import params_in
 from fastopt.train.run import Run
 
 

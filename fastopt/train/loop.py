@@ -12,16 +12,17 @@ from tqdm import tqdm
 from fastopt.data.dataset import Dataset
 from fastopt.data.loader import Loader
 from fastopt.data.mapping import FileChangedError
-from fastopt.optimizer import Optimizer
-from fastopt.ranges import NON_NEGATIVE, whole
+from fastopt.models.errors import DataError
+from fastopt.models.mlp import MLP
+from fastopt.models.weighting import Weighting, weigh
+from fastopt.optim.optimizer import Optimizer
+from fastopt.support.ranges import NON_NEGATIVE, whole
 from fastopt.train.checkpoint import Checkpoint
-from fastopt.train.epoch import diverged, train_epoch
-from fastopt.train.errors import DataError, DivergenceError
+from fastopt.train.epoch import train_epoch
+from fastopt.train.errors import DivergenceError, diverged
 from fastopt.train.history import History
 from fastopt.train.interrupts import deferred_interrupt
-from fastopt.train.model import MLP
 from fastopt.train.run import Run, positions_in
-from fastopt.train.weights import Weighting, weigh
 
 
 def fit(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.optimizer import Optimizer
+from fastopt.optim.optimizer import Optimizer
 from fastopt.schedules import CURVES
 
 _OPAQUE = "a function"

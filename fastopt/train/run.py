@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fastopt.data.loader import Loader
-from fastopt.optimizer import Optimizer
+from fastopt.models.mlp import MLP
+from fastopt.optim.optimizer import Optimizer
 from fastopt.train.history import History
-from fastopt.train.model import MLP
 from fastopt.train.rates import RateLog
 
 

@@ -5,7 +5,7 @@ import hashlib
 import subprocess
 from pathlib import Path
 
-from fastopt.atomic import scratch_folder
+from fastopt.support.atomic import scratch_folder
 from tests.ptx import syntax
 from tests.ptx.instructions import Translation
 

@@ -1,6 +1,0 @@
-from fastopt.kernels._table import Table
-
-CONTROL: dict[str, int]
-
-def measure(table: Table, stream: None = None) -> None: ...
-def run(table: Table, stream: None = None) -> None: ...

@@ -1,0 +1,79 @@
+"""Whole matrices, cut into the panels that tiles.py multiplies."""
+
+from typing import Any
+
+import numpy as np
+
+from fastopt.kernels.linalg.tiles import (
+    KEEP,
+    PANEL_VECTORS,
+    VECTOR_BYTES,
+    Product,
+    copy_vector,
+    multiply_panel,
+    transpose_square,
+)
+from fastopt.runtime.compiler import compiled
+from fastopt.support.scalar import scalar
+
+PANEL_BYTES = PANEL_VECTORS * VECTOR_BYTES
+DEPTH = 384  # of one pass, so that its part of A stays in the second-level cache
+
+
+@scalar
+def size_of(dtype: Any) -> int:
+    return np.finfo(dtype).bits // 8
+
+
+@scalar
+def vectors_in(dtype: Any, count: int) -> int:
+    return (count * size_of(dtype) + VECTOR_BYTES - 1) // VECTOR_BYTES
+
+
+@compiled
+def multiply(dtype: Any, p: Product, scratch: int) -> None:
+    """A `Product`, with a `scratch` of DEPTH × PANEL_BYTES. GATE works only up to DEPTH."""
+    passes = (p.depth + DEPTH - 1) // DEPTH
+    done = 0
+    for left in range(passes, 0, -1):
+        depth = (p.depth - done) // left if left > 1 else p.depth - done
+        a, b = (p.a + done * p.a_step, p.a_row, p.a_step), (p.b + done * p.b_step, p.b_step)
+        start = (p.c, p.c_row) if done else (p.start, p.start_row)
+        shape, c, finish = (
+            (p.rows, p.vectors, depth),
+            (p.c, p.c_row),
+            KEEP if left > 1 else p.finish,
+        )
+        _multiply_panels(dtype, Product(*(shape + a + b + c + start + (finish,))), scratch)
+        done += depth
+
+
+@compiled
+def _multiply_panels(dtype: Any, p: Product, scratch: int) -> None:
+    panels = (p.vectors + PANEL_VECTORS - 1) // PANEL_VECTORS
+    # Rows of B that lie far apart or off a cache line are slow to read again for each tile.
+    pack = p.rows >= 24 and (p.b_step > 2 * PANEL_BYTES or (p.b | p.b_step) % VECTOR_BYTES != 0)
+    done = 0
+    for left in range(panels, 0, -1):
+        width = PANEL_VECTORS if left > 2 else (p.vectors - done + left - 1) >> (left - 1)
+        at = done * VECTOR_BYTES
+        b, b_step = p.b + at, p.b_step
+        if pack:
+            for k in range(p.depth):
+                for j in range(0, width * VECTOR_BYTES, VECTOR_BYTES):
+                    copy_vector(dtype, b + k * b_step + j, scratch + k * width * VECTOR_BYTES + j)
+            b, b_step = scratch, width * VECTOR_BYTES
+        operands = p.rows, width, p.depth, p.a, p.a_row, p.a_step, b, b_step
+        c = p.c + at, p.c_row, p.start + at, p.start_row, p.finish
+        multiply_panel(dtype, Product(*(operands + c)))
+        done += width
+
+
+@compiled
+def transpose(dtype: Any, source: int, rows: int, columns: int, target: int, stride: int) -> None:
+    """Packed rows × columns into a target that has slack for whole squares in both directions."""
+    size = size_of(dtype)
+    for i in range(0, rows, VECTOR_BYTES // size):
+        for j in range(0, columns, VECTOR_BYTES // size):
+            corner, mirror = source + (i * columns + j) * size, target + j * stride + i * size
+            transpose_square(dtype, (corner, columns * size, rows - 1 - i, mirror, stride))

@@ -1,0 +1,1 @@
+"""One step of any rule, on the CPU and on CUDA, in every storage format."""

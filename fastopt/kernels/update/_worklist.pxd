@@ -1,0 +1,62 @@
+from libc.stdint cimport int64_t
+
+from fastopt.runtime._views cimport View
+
+cdef enum:
+    MAX_OPERANDS = 8  # parameter, gradient and up to six slots
+
+# One tensor's work. Every field is one word, so that a GPU can read the same rows.
+cdef struct Row:
+    int64_t length
+    int64_t kernel
+    int64_t format  # the parameter's
+    int64_t operands
+    int64_t group  # which call of Worklist.add made the row
+    int64_t settings  # address of the group's float64 settings
+    int64_t counter  # address of the count of steps taken, or 0 to use `step`
+    int64_t step
+    int64_t salt  # tells this tensor's rounding noise from the others'
+    int64_t ndim  # 0 when all operands are packed alike
+    int64_t layout  # where in `layouts` ndim × (extent, a stride per operand) start, outermost first
+    int64_t first_block
+    int64_t arrivals  # on a GPU, the blocks that have read the counter
+    int64_t source  # for `Worklist.label`
+    int64_t denormals  # whether the CPU must keep them
+    int64_t addresses[MAX_OPERANDS]
+    int64_t sizes[MAX_OPERANDS]  # of an element; 0 for 8-bit state, which kernels index themselves
+
+cdef struct Work:
+    Row* rows
+    int64_t count
+    int64_t elements
+    int64_t blocks
+    int64_t* layouts
+    bint for_torch
+    double* control  # of the clip, as in _update.pxd, or NULL
+    double* norms  # a norm for each block
+    int64_t norm_kernels[5]  # by format
+
+cdef struct Span:
+    char* low
+    char* high
+    int64_t source
+
+cdef class Worklist:
+    cdef Work work
+    cdef Span* spans
+    cdef Py_ssize_t span_count, layout_words
+    cdef readonly int device
+    cdef readonly list groups, owners
+    cdef list sources, tensors
+    cdef bint checked
+    cdef object clip
+
+    cpdef add(self, object variant, object settings, object names, list params, list grads,
+              list states, object steps, object salts=*)
+    cdef int read(self, View* views, int64_t source, object array, int wanted) except -1
+    cdef int64_t counter_of(self, int64_t source, object array) except -1
+    cdef int lay_out(self, Row* row, View* views, bint in_c_order) except -1
+    cpdef str label(self, int64_t source)
+    cpdef check(self)
+    cdef int check_cluster(self, Py_ssize_t start, Py_ssize_t stop) except -1
+    cpdef mark_written(self)

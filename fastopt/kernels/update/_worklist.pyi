@@ -1,0 +1,34 @@
+from typing import Any
+
+import numpy as np
+
+from fastopt.kernels.update.variant import Variant
+
+FIELDS: tuple[str, ...]
+ROW_WORDS: int
+BLOCK_ELEMENTS: int
+MAX_SLOTS: int
+
+class Worklist:
+    device: int
+    control: int
+    first_address: int
+    groups: list[tuple[Variant, np.ndarray]]
+    owners: list[Any]
+    def add(
+        self,
+        variant: Variant | None,
+        settings: np.ndarray,
+        names: Any,
+        params: list[Any],
+        grads: list[Any],
+        states: list[list[Any]],
+        steps: Any,
+        salts: list[int] | None = None,
+    ) -> None: ...
+    def clip_with(self, owner: object, control: int) -> None: ...
+    def __len__(self) -> int: ...
+    def label(self, source: int) -> str: ...
+    def check(self) -> None: ...
+    def mark_written(self) -> None: ...
+    def export(self) -> tuple[np.ndarray, np.ndarray]: ...

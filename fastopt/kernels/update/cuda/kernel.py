@@ -1,0 +1,251 @@
+"""The CUDA kernels. This is the only file that uses numba-cuda.
+
+Each kernel takes five int64s: the address of its rows, their count, the address of the layouts,
+that of the clip's control block (or 0), and one more of its own.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numba_cuda  # noqa: F401 (without it, Numba's own, older CUDA target would load)
+import numpy as np
+from numba import cuda, types
+
+from fastopt.kernels.update._update import CONTROL
+from fastopt.kernels.update._worklist import BLOCK_ELEMENTS, FIELDS, ROW_WORDS
+from fastopt.kernels.update.cuda.groups import (
+    ADDRESSES,
+    LENGTH,
+    NDIM,
+    by_element,
+    by_vector,
+    element_address,
+    lanes_for,
+    movers_for,
+    tile_access,
+)
+from fastopt.kernels.update.cuda.loads import fetch_add, unrolled
+from fastopt.kernels.update.formats import FLOAT64, Format
+from fastopt.kernels.update.norms import norm_from, tiny_scale
+from fastopt.kernels.update.recipe import (
+    count_coefficients,
+    make_advance,
+    make_prepare,
+    noise_key,
+)
+from fastopt.kernels.update.variant import GRAD, Spec
+from fastopt.rules.definition import Rule
+from fastopt.runtime.intrinsics import address_of, pointer
+from fastopt.support.scalar import scalar
+
+THREADS = 256
+_SUMS = 2 * THREADS
+
+SETTINGS, COUNTER, STEP, SALT, LAYOUT, FIRST_BLOCK, ARRIVALS, SOURCE = map(
+    FIELDS.index,
+    ("settings", "counter", "step", "salt", "layout", "first_block", "arrivals", "source"),
+)
+NORM, SKIPPED, IN_A_ROW, CULPRIT, ALARM = map(
+    CONTROL.__getitem__, ("norm", "skipped", "in_a_row", "culprit", "alarm")
+)
+_TINY = tiny_scale(np.float64)
+
+
+class Kernel(NamedTuple):
+    body: Callable[[int, int, int, int, int], None]
+    name: str
+    rule: Rule | None = None
+
+
+@scalar
+def _row_of(rows: int, count: int, block: int) -> Any:
+    words, low, high = pointer(rows, np.int64), 0, count
+    while high - low > 1:
+        middle = (low + high) >> 1
+        if words[middle * ROW_WORDS + FIRST_BLOCK] <= block:
+            low = middle
+        else:
+            high = middle
+    return pointer(rows + 8 * ROW_WORDS * low, np.int64)
+
+
+@scalar
+def _vector_end(row: Any, first: int, last: int, stop: int, lanes: int) -> int:
+    """Up to where operands first to last can be moved in vectors."""
+    misfit = row[NDIM]
+    for operand in range(first, last + 1):
+        misfit |= row[ADDRESSES + operand] & 15
+    return 0 if misfit else stop // lanes * lanes
+
+
+def _tuple_reader(count: int) -> Callable[[Any], tuple[Any, ...]]:
+    earlier = _tuple_reader(count - 1) if count > 1 else scalar(lambda array: ())
+    return scalar(lambda array: earlier(array) + (array[count - 1],))  # noqa: RUF005
+
+
+def _private_row(operands: int) -> tuple[int, Callable[[Any, Any], None]]:
+    """What the vector path reads of a row. Stores could alias the worklist, and force reloads."""
+
+    @scalar
+    def copy(target: Any, row: Any) -> None:
+        target[LENGTH] = row[LENGTH]
+        for at in range(ADDRESSES, ADDRESSES + operands):
+            target[at] = row[at]
+
+    return ADDRESSES + operands, copy
+
+
+@scalar
+def _count_step(control: int, skipped: bool) -> None:
+    """As `run_update` does. The host hears only of changes, so a usual step sends it nothing."""
+    words = pointer(control, np.float64)
+    if skipped or words[IN_A_ROW]:
+        words[SKIPPED] += skipped
+        words[IN_A_ROW] = words[IN_A_ROW] + 1 if skipped else 0
+        words[CULPRIT] = words[CULPRIT] if skipped else -1
+        alarm = pointer(pointer(control, np.int64)[ALARM], np.float64)
+        alarm[1], alarm[0] = words[CULPRIT], words[IN_A_ROW]
+
+
+@cache
+def update_kernel(spec: Spec) -> Kernel:
+    """A block for each BLOCK_ELEMENTS. The last argument says whether to count a skipped step."""
+    lanes, real, operands = lanes_for(spec.formats), spec.real, len(spec.formats)
+    word, tile_size = np.uint64 if real is np.float64 else np.uint32, operands * lanes
+    prepare, advance = make_prepare(spec), make_advance(spec, tile_access(lanes))
+    load_vectors, store_vectors = movers_for(spec, by_vector)
+    load_elements, store_elements = movers_for(spec, by_element)
+    coefficient_count = count_coefficients(spec)
+    as_tuple, (row_size, copy_row) = _tuple_reader(coefficient_count), _private_row(operands)
+    advance_all = unrolled(scalar(lambda args, i: advance(args[0], i, args[1], args[2])), lanes)
+
+    def update(rows: int, count: int, layouts: int, control: int, counts_skips: int) -> None:
+        thread, block = cuda.threadIdx.x, cuda.blockIdx.x
+        if control:
+            skipped = not math.isfinite(pointer(control, np.float64)[NORM])
+            if counts_skips and block == 0 and thread == 0:
+                _count_step(control, skipped)
+            if skipped:
+                return
+        row = _row_of(rows, count, block)
+        shared_c = cuda.shared.array(coefficient_count, real)
+        shared_key = cuda.shared.array(1, np.uint32)
+        if thread == 0:
+            counter = pointer(row[COUNTER], np.int64)
+            step = counter[0] + 1 if row[COUNTER] else row[STEP]
+            prepared = prepare(row[SETTINGS], step, control)
+            for i in range(coefficient_count):
+                shared_c[i] = prepared[i]
+            shared_key[0] = noise_key(row[SALT], step)
+            if row[COUNTER]:  # the last block to have read the count advances it
+                cuda.threadfence()
+                arrived = fetch_add(address_of(row, np.int64) + 8 * ARRIVALS, 1) + 1
+                if arrived * BLOCK_ELEMENTS >= row[LENGTH]:
+                    counter[0] = step
+        cuda.syncthreads()
+
+        c, key = as_tuple(shared_c), shared_key[0]
+        start = (block - row[FIRST_BLOCK]) * BLOCK_ELEMENTS
+        stop = min(start + BLOCK_ELEMENTS, row[LENGTH])
+        vector_end = _vector_end(row, 0, operands - 1, stop, lanes)
+        start += thread * lanes
+        own, registers = cuda.local.array(row_size, np.int64), cuda.local.array(tile_size, word)
+        copy_row(own, row)
+        while start < vector_end:
+            load_vectors(registers, own, 0, start)
+            advance_all((registers, np.uint32(key + np.uint32(start & 0xFFFFFFFF)), c), 0)
+            store_vectors(registers, own, 0, start)
+            start += cuda.blockDim.x * lanes
+        # This tile is indexed at run time, so it is a different one: it cannot be registers.
+        tile, layout = cuda.local.array(tile_size, word), layouts + 8 * row[LAYOUT]
+        while start < stop:
+            load_elements(tile, row, layout, start)
+            for i in range(min(lanes, stop - start)):
+                advance(tile, i, np.uint32(key + np.uint32(start & 0xFFFFFFFF)), c)
+            store_elements(tile, row, layout, start)
+            start += cuda.blockDim.x * lanes
+
+    return Kernel(update, spec.name, spec.rule)
+
+
+@scalar
+def _norm_over_block(sums: Any, plain: Any, scaled: Any, tiny: Any) -> float:
+    """From each thread's two sums of squares, in a fixed order. It is right in thread 0."""
+    thread, half = cuda.threadIdx.x, cuda.blockDim.x >> 1
+    sums[thread], sums[THREADS + thread] = plain, scaled
+    while half:
+        cuda.syncthreads()
+        if thread < half:
+            sums[thread] += sums[thread + half]
+            sums[THREADS + thread] += sums[THREADS + thread + half]
+        half >>= 1
+    return 0.0 if thread else norm_from(sums[0], sums[THREADS], tiny)
+
+
+@scalar
+def _add_squares(totals: tuple[Any, Any], value: Any, tiny: Any) -> tuple[Any, Any]:
+    return totals[0] + value * value, totals[1] + (tiny * value) * (tiny * value)
+
+
+@cache
+def norm_kernel(format_: Format) -> Kernel:
+    """Each block's norm of the gradient goes to the float64s at the last argument."""
+    lanes, bits, decode = lanes_for((format_,)), format_.bits, format_.decode
+    real, word = (np.float64, np.uint64) if format_ is FLOAT64 else (np.float32, np.uint32)
+    load, size, tile_size = by_vector(GRAD, format_, lanes)[0], 16 // lanes, (GRAD + 1) * lanes
+    tiny = tiny_scale(real)
+
+    def find_norm(rows: int, count: int, layouts: int, control: int, norms: int) -> None:
+        thread, block = cuda.threadIdx.x, cuda.blockIdx.x
+        row, totals = _row_of(rows, count, block), (real(0), real(0))
+        start = (block - row[FIRST_BLOCK]) * BLOCK_ELEMENTS
+        stop = min(start + BLOCK_ELEMENTS, row[LENGTH])
+        vector_end = _vector_end(row, GRAD, GRAD, stop, lanes)
+        tile = cuda.local.array(tile_size, word)
+        for at in range(start + thread * lanes, vector_end, cuda.blockDim.x * lanes):
+            load(tile, row, 0, at)
+            for i in range(lanes):
+                totals = _add_squares(totals, decode(bits(tile[GRAD * lanes + i])), tiny)
+        for at in range(max(start, vector_end) + thread, stop, cuda.blockDim.x):
+            address = element_address(row, layouts + 8 * row[LAYOUT], GRAD, size, at)
+            totals = _add_squares(totals, decode(bits(pointer(address, bits)[0])), tiny)
+        norm = _norm_over_block(cuda.shared.array(_SUMS, np.float64), totals[0], totals[1], tiny)
+        if thread == 0:
+            pointer(norms, np.float64)[block] = norm
+            if not math.isfinite(norm):
+                pointer(control, np.float64)[CULPRIT] = row[SOURCE]
+
+    return Kernel(find_norm, f"norm_{format_.name}")
+
+
+def _join_norms(norms: int, count: int, layouts: int, control: int, unused: int) -> None:
+    """One block joins the `count` float64s that the norm kernels left."""
+    totals = 0.0, 0.0
+    for at in range(cuda.threadIdx.x, count, cuda.blockDim.x):
+        totals = _add_squares(totals, pointer(norms, np.float64)[at], _TINY)
+    norm = _norm_over_block(cuda.shared.array(_SUMS, np.float64), totals[0], totals[1], _TINY)
+    if cuda.threadIdx.x == 0:
+        pointer(control, np.float64)[NORM] = norm
+
+
+TOTAL_KERNEL = Kernel(_join_norms, "total_norm")
+
+
+@contextmanager
+def _row_stack_defined() -> Iterator[None]:
+    """numba-cuda 0.30 looks this name up when it first compiles, and NumPy 2.5 has dropped it."""
+    added = "row_stack" not in vars(np)
+    vars(np).setdefault("row_stack", lambda *arrays, **options: np.vstack(*arrays, **options))
+    try:
+        yield
+    finally:
+        if added:
+            del vars(np)["row_stack"]
+
+
+def compile_to_ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
+    with _row_stack_defined():
+        return cuda.compile_ptx(kernel.body, types.void(*[types.int64] * 5), cc=capability)[0]

@@ -1,0 +1,155 @@
+"""Runs worklists on one GPU. A step queues a copy and a launch, and waits for nothing."""
+
+import ctypes
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastopt.kernels.update._worklist import BLOCK_ELEMENTS, FIELDS, Worklist
+from fastopt.kernels.update.cuda.ptx import ptx_of
+from fastopt.kernels.update.cuda.staging import Stagings
+from fastopt.kernels.update.formats import FORMATS
+from fastopt.runtime.cuda.driver import (
+    Event,
+    call,
+    cu,
+    is_capturing,
+)
+from fastopt.runtime.cuda.gpu import gpu
+from fastopt.runtime.cuda.streams import current_streams, handle_of, unordered
+from fastopt.support.extras import needs_extra
+
+with needs_extra("cuda", "arrays on a GPU"):
+    from fastopt.kernels.update.cuda import kernel as kernels
+
+LENGTH, FORMAT, GROUP, SETTINGS, FIRST_BLOCK = map(
+    FIELDS.index, ("length", "format", "group", "settings", "first_block")
+)
+
+
+class Launch(NamedTuple):
+    """Adjacent rows that share a kernel."""
+
+    kernel: Any
+    rows: int
+    count: int  # type: ignore[assignment]
+    blocks: int
+
+
+class Launcher:
+    def __init__(self, number: int) -> None:
+        self.number, self.context = number, gpu(number).context
+        self._functions: dict[Any, Any] = {}
+        self._stagings = Stagings(self.context)
+        self._lock = threading.Lock()
+        with self.context:
+            self._fence = Event()
+
+    def run(self, worklist: Worklist, stream: Any = None) -> None:
+        def kernel_for(group: int, number: int) -> Any:
+            return kernels.update_kernel(worklist.groups[group][0].specs[number])
+
+        with self._staged(worklist, stream, kernel_for) as (handle, launches, layouts, _):
+            for index, (kernel, rows, count, blocks) in enumerate(launches):
+                self._launch(
+                    kernel, blocks, handle, rows, count, layouts, worklist.control, not index
+                )
+        worklist.mark_written()
+
+    def find_norm(self, worklist: Worklist, stream: Any = None) -> None:
+        def kernel_for(group: int, number: int) -> Any:
+            return kernels.norm_kernel(FORMATS[number])
+
+        with self._staged(worklist, stream, kernel_for, sums=True) as (
+            handle,
+            launches,
+            layouts,
+            sums,
+        ):
+            done = 0
+            for kernel, rows, count, blocks in launches:
+                self._launch(
+                    kernel, blocks, handle, rows, count, layouts, worklist.control, sums + 8 * done
+                )
+                done += blocks
+            self._launch(kernels.TOTAL_KERNEL, 1, handle, sums, done, 0, worklist.control, 0)
+
+    @contextmanager
+    def _staged(
+        self, worklist: Worklist, stream: Any, kernel_for: Any, sums: bool = False
+    ) -> Iterator[tuple[int, list[Launch], int, int]]:
+        """Queue the upload. Yields the stream, the launches, and where layouts and sums lie."""
+        worklist.check()
+        streams = (
+            current_streams(worklist.owners, self.number) if stream is None else [handle_of(stream)]
+        )
+        rows, layouts = worklist.export()
+        rows, runs = _sorted_by_kernel(rows, kernel_for)
+        blocks = np.maximum(-(-rows[:, LENGTH] // BLOCK_ELEMENTS), 1)
+        settings = [values.view(np.int64) for _, values in worklist.groups]
+        starts = np.cumsum([rows.size + len(layouts), *map(len, settings)])
+        with self._lock, self.context:
+            if is_capturing(streams[0]):
+                raise RuntimeError(
+                    "a fastopt step cannot be captured in a CUDA graph, because a replay would "
+                    "not see new rates or addresses: call step outside the graph"
+                )
+            for kernel, _ in runs:  # compile first: a failure must not leave half a step done
+                self._function(kernel)
+            words = int(starts[-1])
+            staging = self._stagings.take(8 * (words + (int(blocks.sum()) if sums else 0)))
+            base, launches = staging.device.address, []
+            rows[:, SETTINGS] = base + 8 * starts[rows[:, GROUP]]
+            for kernel, run in runs:
+                ends = np.cumsum(blocks[run])
+                rows[run, FIRST_BLOCK] = ends - blocks[run]
+                address = base + run.start * rows.strides[0]
+                launches.append(Launch(kernel, address, run.stop - run.start, int(ends[-1])))
+            np.concatenate([rows.ravel(), layouts, *settings], out=staging.words[:words])
+            for other in streams[1:]:
+                self._fence.record(other)
+                self._fence.hold(streams[0])
+            try:
+                call(cu.cuMemcpyHtoDAsync, base, staging.pinned.address, 8 * words, streams[0])
+                yield streams[0], launches, base + rows.nbytes, base + 8 * words
+            finally:
+                # No allocator knows of work on a stream that the caller has named.
+                held = unordered(worklist.owners) if stream is None else worklist.owners
+                self._stagings.send(staging, streams[0], held)
+            for other in streams[1:]:  # or its allocator might reuse a gradient too soon
+                staging.finished.hold(other)
+
+    def _function(self, kernel: Any) -> Any:
+        if kernel not in self._functions:
+            ptx = ptx_of(kernel, self.context.capability, call(cu.cuDriverGetVersion))
+            name = re.findall(r"\.entry\s+([\w$]+)", ptx)[0]
+            module = call(cu.cuModuleLoadData, ptx.encode() + b"\0")
+            self._functions[kernel] = call(cu.cuModuleGetFunction, module, name.encode())
+        return self._functions[kernel]
+
+    def _launch(self, kernel: Any, blocks: int, stream: int, *words: int) -> None:
+        arguments = tuple(map(int, words)), (ctypes.c_int64,) * len(words)
+        shape = blocks, 1, 1, kernels.THREADS, 1, 1
+        call(cu.cuLaunchKernel, self._function(kernel), *shape, 0, stream, arguments, 0)
+
+
+def _sorted_by_kernel(
+    rows: np.ndarray, kernel_for: Any
+) -> tuple[np.ndarray, list[tuple[Any, slice]]]:
+    kinds = rows[:, GROUP] * len(FORMATS) + rows[:, FORMAT]
+    by_kind = {kind: kernel_for(*divmod(kind, len(FORMATS))) for kind in set(kinds.tolist())}
+    distinct = list(dict.fromkeys(by_kind[kind] for kind in sorted(by_kind)))
+    if len(distinct) == 1:
+        return rows, [(distinct[0], slice(0, len(rows)))]
+    ranks = np.array([distinct.index(by_kind[kind]) for kind in kinds.tolist()])
+    ends = np.cumsum(np.bincount(ranks)).tolist()
+    runs = zip(distinct, map(slice, [0, *ends], ends), strict=False)
+    return rows[np.argsort(ranks, kind="stable")], list(runs)
+
+
+launcher = cache(Launcher)

@@ -1,0 +1,1 @@
+"""Optimizers, `update`, their state, clipping, and trees of arrays."""

@@ -1,0 +1,1 @@
+"""Threads, views of arrays, devices and the compiler. They do not know what is computed."""

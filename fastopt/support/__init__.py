@@ -1,0 +1,1 @@
+"""Small tools that the rest share. They know nothing of it."""

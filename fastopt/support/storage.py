@@ -1,0 +1,73 @@
+"""Nested plain values and arrays in one safetensors file. Nothing is ever unpickled."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+from xxhash import xxh3_64
+
+from fastopt.support.atomic import replacing
+
+VERSION = 2  # version 1 had no checksum
+_TENSOR = "$tensor"
+
+
+def _checksum(text: str, tensors: dict[str, np.ndarray]) -> str:
+    digest = xxh3_64(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype.str} {tensor.shape}".encode())
+        digest.update(tensor.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _split(contents: Any) -> tuple[str, dict[str, np.ndarray]]:
+    """Arrays become tensors named by their place, such as "model.W1"; the rest becomes JSON."""
+    tensors: dict[str, np.ndarray] = {}
+
+    def detach(value: Any, place: str) -> Any:
+        if isinstance(value, np.ndarray):
+            tensors[place[1:]] = np.asarray(value, value.dtype.newbyteorder("<"), "C")
+            return {_TENSOR: place[1:]}
+        if isinstance(value, dict):
+            return {key: detach(item, f"{place}.{key}") for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [detach(item, f"{place}.{index}") for index, item in enumerate(value)]
+        return value
+
+    return json.dumps(detach(contents, "")), tensors
+
+
+def digest(contents: Any) -> str:
+    return _checksum(*_split(contents))
+
+
+def write(path: str | os.PathLike[str], contents: dict[str, Any], kind: str = "model") -> None:
+    text, tensors = _split(contents)
+    metadata = {"format": f"fastopt {kind}", "version": str(VERSION), "contents": text}
+    with replacing(path) as file:
+        file.write(save(tensors, metadata | {"checksum": _checksum(text, tensors)}))
+
+
+def read(path: str | os.PathLike[str], kind: str = "model") -> dict[str, Any]:
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"there is no file {path}")
+    try:
+        with safe_open(os.fspath(path), "numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != f"fastopt {kind}":
+                raise ValueError("it holds something else")
+            if int(metadata["version"]) > VERSION:
+                raise ValueError(f"its version, {metadata['version']}, needs a newer fastopt")
+            text, names = metadata["contents"], file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+        unchecked = metadata["version"] == "1" and "checksum" not in metadata
+        if not unchecked and metadata.get("checksum") != _checksum(text, tensors):
+            raise ValueError("it is damaged: its checksum does not match")
+        return json.loads(
+            text, object_hook=lambda item: tensors[item[_TENSOR]] if _TENSOR in item else item
+        )
+    except (SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is not a readable fastopt {kind}: {error}") from None

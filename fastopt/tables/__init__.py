@@ -1,0 +1,1 @@
+"""From tables to datasets and predictions, and the default way to train on them."""

@@ -1,0 +1,1 @@
+"""From columns to features, by statistics that are stored with the model."""
