@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from fastopt.data.dataset import Dataset
     from fastopt.data.loader import Loader
     from fastopt.kernels.ewma import ewma
+    from fastopt.models.activation import Activation
     from fastopt.models.errors import DataError
+    from fastopt.models.loss import Loss
     from fastopt.models.mlp import MLP
     from fastopt.optim.clip import Clip
     from fastopt.optim.functional import init_state, update
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "MLP",
     "SGD",
+    "Activation",
     "Adagrad",
     "Adam",
     "AdamW",
@@ -36,6 +39,7 @@ __all__ = [
     "History",
     "Lion",
     "Loader",
+    "Loss",
     "Momentum",
     "Optimizer",
     "RMSprop",
@@ -54,6 +58,8 @@ _HOMES = {
     "data.dataset": ("Dataset",),
     "data.loader": ("Loader",),
     "kernels.ewma": ("ewma",),
+    "models.activation": ("Activation",),
+    "models.loss": ("Loss",),
     "models.errors": ("DataError",),
     "models.mlp": ("MLP",),
     "optim.clip": ("Clip",),
@@ -67,7 +73,7 @@ _HOMES = {
     "train.loop": ("fit",),
 }
 
-services.providers["over_table"] = "fastopt.tables.predict"
+services.providers |= dict.fromkeys(("over_table", "predict_table"), "fastopt.tables.predict")
 moved.install()
 
 

@@ -101,7 +101,7 @@ def test_narrower_vector_units(python, features):
         from tests.test_model import check_gradients, problem
         check_gradients(*problem([19, 70, 33, 1], rows=101))
         check_gradients(*problem([19, 70, 5], "softmax", activation="tanh"))
-        print(fo.kernels.tiles.VECTOR_BYTES)
+        print(fo.kernels.linalg.tiles.VECTOR_BYTES)
     """
     width = python(program, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features)
     assert width == ("32" if features else "16")

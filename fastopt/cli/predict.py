@@ -15,6 +15,7 @@ from fastopt.cli.inputs import check_output, reading_options
 from fastopt.support.atomic import replacing
 from fastopt.support.extras import needs_extra
 from fastopt.tables.apply import feature_chunks
+from fastopt.tables.predict import classes_of
 from fastopt.tables.read.files import expand
 
 with needs_extra("cli", "tables"):
@@ -64,7 +65,7 @@ def _inert(label: Any) -> Any:
 
 
 def _predictions(model: fo.MLP, X: np.ndarray, exact: bool) -> Any:
-    if model.loss == "squared" or (model.loss == "logistic" and model.sizes[-1] > 1):
+    if not classes_of(model):
         values = model.predict(X)
         if values.ndim == 1:
             return pa.table({"prediction": values})

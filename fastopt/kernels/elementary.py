@@ -1,4 +1,7 @@
-"""exp, log and tanh as polynomials, which vectorise where calls to libm do not."""
+"""exp, log and tanh as polynomials, which vectorise where calls to libm do not.
+
+Each works in the precision of its argument.
+"""
 
 import math
 from typing import Any
@@ -39,21 +42,29 @@ def _exp_parts(dtype: Any, x: float) -> tuple[float, float]:
 
 
 @scalar
-def exp_negative(dtype: Any, x: float) -> float:
+def exp_negative(x: float) -> float:
     """eˣ for x ≤ 0."""
-    power, q = _exp_parts(dtype, x)
+    power, q = _exp_parts(type(x), x)
     return power * q + power
 
 
 @scalar
-def log1p_fraction(dtype: Any, x: float) -> float:
+def log1p_fraction(x: float) -> float:
     """log(1 + x) for x in [0, 1]."""
+    dtype = type(x)
     s = x / (dtype(2) + x)
     return (s + s) * _horner(dtype, _ATANH_SERIES, 7, s * s)
 
 
 @scalar
-def tanh(dtype: Any, x: float) -> float:
+def sigmoid(x: float) -> float:
+    one, e = type(x)(1), exp_negative(-abs(x))
+    return (one if x > 0 else e) / (one + e)
+
+
+@scalar
+def tanh(x: float) -> float:
+    dtype = type(x)
     power, q = _exp_parts(dtype, dtype(-2) * abs(x))
     below_one = power * q + (power - dtype(1))
     return math.copysign(below_one / (dtype(2) + below_one), x)

@@ -4,22 +4,47 @@ from fastopt.data._gather cimport Rows
 from fastopt.data._order cimport Positions
 from fastopt.runtime._pool cimport Kernel
 
-cdef enum:  # as in plan.py
-    FORWARD = 1
-    SCREEN = 2
-    SCORE = 4
-    BACKWARD = 8
-    FIRST_TILE = 16
+# What a call asks of an op. Only a loss knows SCORE and LINK.
+cdef enum:
+    PREDICT, FORWARD, BACKWARD, SCORE, LINK
 
-# The start of plan.py's Plan.
+# What one thread's ops share. Kernels read this and Op by name; see ops.py. Strides are in bytes.
 cdef struct Plan:
-    int64_t stages
-    int64_t rows
+    int64_t stage
+    int64_t rows  # of this tile
+    int64_t first_tile  # of the shard's rows, so gradients start from zero
+    int64_t step  # of the optimizer, for what is random; -1 for nothing random
     double loss_sum
-    double scale
-    const double* class_weights
-    char* targets
-    char* weights
+    double scale  # of the gradient
+    size_t class_weights  # or 0
+    int64_t classes
+    size_t row_numbers  # in the underlying arrays
+    size_t targets
+    size_t sample_weights
+    size_t row_scratch  # three values for each row of a tile
+    size_t panel_scratch
+    size_t spare_tile
+    size_t constants  # a one, then from the next cache line on a row of zeros
+
+# A layer or a loss, in one thread's memory. BACKWARD finds the gradient of z in z's own tile, and
+# leaves that of x in x's.
+cdef struct Op:
+    size_t kernel
+    size_t plan
+    int64_t inputs
+    int64_t outputs
+    size_t x
+    int64_t x_row
+    size_t z
+    int64_t z_row
+    size_t weights
+    size_t biases
+    size_t gradient
+    int64_t gradient_row
+    size_t scratch
+    int64_t flags
+    int64_t salt
+    size_t settings  # float64s
 
 # Gradient rows of one parameter: padded in each shard, packed in the result.
 cdef struct Strip:
@@ -29,40 +54,41 @@ cdef struct Strip:
     int64_t width
     int64_t target
 
-cdef struct Job:
-    Kernel kernel
-    char* shards  # each shard's memory starts with its Plan
+# One pass of the threads over some rows.
+cdef struct Pass:
+    char* shards  # each starts with its Plan, then for each member its layers' ops and its loss's
     int64_t shard_bytes
+    int64_t members, layers
     int64_t itemsize
     int64_t tile_rows
     int64_t shard_rows  # the fewest rows that are worth another thread
     int64_t piece_rows  # the most rows that a shard sums in the model's own precision
     int64_t max_shards
-    int64_t x, x_stride, y_stride, z, z_stride, outputs
+    int64_t x, x_stride, y_stride
     const Strip* strips
     int64_t strip_count
     int64_t values
     char* gradient
     double* totals
-    bint softmax
 
     const Rows* features
     const Rows* targets
-    const Rows* weights
+    const Rows* sample_weights
     const double* center
     const double* inverse_scale
     const double* target_center
     const double* target_inverse_scale
     const double* class_weights
+    int64_t classes
     const Positions* order
 
-    int64_t position, count, team
+    int64_t position, count, team, step
     double scale
     char* out
-    bint probabilities, first_piece, last_piece, finite
+    bint linked, first_piece, last_piece, finite
 
 cdef class Engine:
-    cdef Job job
+    cdef Pass job
     cdef readonly object workspace
     cdef object bound
 

@@ -1,8 +1,10 @@
 """Feeds rows to the compiled network: each thread gathers and computes its own tiles."""
 
+from fastopt.runtime._views import words_of
+
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, NAN
 from libc.string cimport memcpy
 
 from fastopt.data._convert cimport Output, convert_rows
@@ -17,6 +19,11 @@ cdef enum:
     VALUES_PER_THREAD = 12288
 
 TILE_ROWS = TILE_LIMIT
+STAGES = PREDICT, FORWARD, BACKWARD, SCORE, LINK
+
+cdef Plan blank_plan
+cdef Op blank_op
+PLAN_FIELDS, OP_FIELDS = words_of(blank_plan), words_of(blank_op)
 
 ctypedef fused Real:
     float
@@ -37,70 +44,111 @@ cdef inline void fill(char* values, int64_t count, int64_t itemsize, double valu
             (<double*>values)[i] = value
 
 
-cdef void load_tile(Job* job, Plan* plan, int64_t position) noexcept nogil:
-    cdef int64_t[TILE_LIMIT] rows
+cdef vectorised screen(const Real* values, int64_t count, double* loss_sum) noexcept nogil:
+    cdef Real limit = INFINITY
+    cdef int bad = 0
+    cdef int64_t i
+    for i in range(count):
+        bad |= not abs(values[i]) < limit
+    if bad:
+        loss_sum[0] = NAN
+
+
+cdef inline void spoil_unless_finite(Pass* job, Plan* plan, const char* values, int64_t count) noexcept nogil:
+    if job.itemsize == 4:
+        screen(<const float*>values, count, &plan.loss_sum)
+    else:
+        screen(<const double*>values, count, &plan.loss_sum)
+
+
+cdef void load_tile(Pass* job, Plan* plan, int64_t position) noexcept nogil:
+    cdef int64_t* rows = <int64_t*>plan.row_numbers
     cdef int64_t count = plan.rows, size = job.itemsize
     rows_at(job.order, position, count, rows)
     convert_rows(job.features, rows, count, Output(<char*>plan + job.x, job.x_stride, size, job.center, job.inverse_scale))
     if job.targets != NULL:
-        convert_rows(job.targets, rows, count, Output(plan.targets, job.y_stride, size, job.target_center, job.target_inverse_scale))
-    if job.weights != NULL:
-        convert_rows(job.weights, rows, count, Output(plan.weights, 1, size, NULL, NULL))
+        convert_rows(job.targets, rows, count, Output(<char*>plan.targets, job.y_stride, size, job.target_center, job.target_inverse_scale))
+    if job.sample_weights != NULL:
+        convert_rows(job.sample_weights, rows, count, Output(<char*>plan.sample_weights, 1, size, NULL, NULL))
 
 
-cdef inline void call(Job* job, Plan* plan, int64_t stages) noexcept nogil:
-    plan.stages = stages
-    job.kernel(<int64_t*>plan)
+cdef inline void call(Plan* plan, Op* op, int64_t stage) noexcept nogil:
+    plan.stage = stage
+    (<Kernel>op.kernel)(<int64_t*>op)
 
 
-cdef Plan* begin_shard(Job* job, int64_t shard, int64_t* start, int64_t* stop) noexcept nogil:
+cdef inline Op* ops_of(Pass* job, Plan* plan, int64_t member) noexcept nogil:
+    return <Op*>(plan + 1) + member * (job.layers + 1)
+
+
+cdef Plan* begin_shard(Pass* job, int64_t shard, int64_t* start, int64_t* stop) noexcept nogil:
     cdef Plan* plan = <Plan*>(job.shards + shard * job.shard_bytes)
-    plan.loss_sum, plan.scale, plan.class_weights = 0, job.scale, job.class_weights
+    plan.loss_sum, plan.scale, plan.first_tile, plan.step = 0, job.scale, True, job.step
+    plan.class_weights, plan.classes = <size_t>job.class_weights, job.classes
     start[0], stop[0] = job.count * shard // job.team, job.count * (shard + 1) // job.team
-    if job.weights == NULL:
-        fill(plan.weights, min(job.tile_rows, stop[0] - start[0]), job.itemsize, 1)
+    if job.sample_weights == NULL:
+        fill(<char*>plan.sample_weights, min(job.tile_rows, stop[0] - start[0]), job.itemsize, 1)
     return plan
 
 
 cdef void gradient_task(void* argument, int64_t shard) noexcept nogil:
-    cdef Job* job = <Job*>argument
-    cdef int64_t start, stop, stages = FORWARD | SCORE | BACKWARD | FIRST_TILE
+    cdef Pass* job = <Pass*>argument
+    cdef int64_t start, stop, member, at
     cdef Plan* plan = begin_shard(job, shard, &start, &stop)
+    cdef Op* ops
     while start < stop:
         plan.rows = min(job.tile_rows, stop - start)
         load_tile(job, plan, job.position + start)
-        call(job, plan, stages)
-        stages &= ~FIRST_TILE
+        for member in range(job.members):
+            ops = ops_of(job, plan, member)
+            for at in range(job.layers):
+                call(plan, ops + at, FORWARD)
+            call(plan, ops + job.layers, SCORE)
+            for at in reversed(range(job.layers)):
+                call(plan, ops + at, BACKWARD)
+        plan.first_tile = False
         start += plan.rows
+
+
+cdef inline void move_scores(Pass* job, Plan* plan, Op* loss, char* packed, bint back) noexcept nogil:
+    """From the loss's tile to packed rows, or `back`."""
+    cdef int64_t i, runs = plan.rows, size = loss.inputs * job.itemsize
+    cdef char* tile = <char*>loss.x
+    if loss.x_row == size:
+        runs, size = 1, size * plan.rows
+    for i in range(runs):
+        if back:
+            memcpy(tile + i * loss.x_row, packed + i * size, size)
+        else:
+            memcpy(packed + i * size, tile + i * loss.x_row, size)
 
 
 cdef void forward_task(void* argument, int64_t shard) noexcept nogil:
-    cdef Job* job = <Job*>argument
-    cdef int64_t i, start, stop, size = job.itemsize, row_bytes = job.outputs * size
+    cdef Pass* job = <Pass*>argument
+    cdef int64_t at, start, stop
     cdef Plan* plan = begin_shard(job, shard, &start, &stop)
-    cdef char* z = <char*>plan + job.z
-    cdef double screened
+    cdef Op* ops = ops_of(job, plan, 0)
+    cdef Op* loss = ops + job.layers
+    cdef char* out
     while start < stop:
-        plan.rows = min(job.tile_rows, stop - start)
+        plan.rows, out = min(job.tile_rows, stop - start), job.out + start * loss.inputs * job.itemsize
         load_tile(job, plan, job.position + start)
-        call(job, plan, SCREEN | FORWARD)
-        if job.probabilities:
-            # A loss's slope is the probability minus the target: ask for it with no target.
-            screened = plan.loss_sum
-            fill(plan.targets, plan.rows * job.y_stride, size, -1 if job.softmax else 0)
-            call(job, plan, SCORE)
-            plan.loss_sum = screened
-        if job.z_stride == job.outputs:
-            memcpy(job.out + start * row_bytes, z, plan.rows * row_bytes)
-        else:
-            for i in range(plan.rows):
-                memcpy(job.out + (start + i) * row_bytes, z + i * job.z_stride * size, row_bytes)
-        if job.targets != NULL:
-            call(job, plan, SCORE)
+        # A saturated or dead unit would hide an infinite input.
+        spoil_unless_finite(job, plan, <char*>plan + job.x, plan.rows * job.x_stride)
+        for at in range(job.layers):
+            call(plan, ops + at, PREDICT)
+        if job.targets != NULL:  # scoring replaces the scores with their slopes
+            move_scores(job, plan, loss, out, False)
+            call(plan, loss, SCORE)
+            move_scores(job, plan, loss, out, True)
+        if job.linked:
+            call(plan, loss, LINK)
+        move_scores(job, plan, loss, out, False)
+        spoil_unless_finite(job, plan, out, plan.rows * loss.inputs)
         start += plan.rows
 
 
-cdef vectorised sum_strip(Job* job, const Strip* strip, Real* gradient, bint* finite) noexcept nogil:
+cdef vectorised sum_strip(Pass* job, const Strip* strip, Real* gradient, bint* finite) noexcept nogil:
     """Shards are added in a fixed order. A batch of several pieces is summed in float64."""
     cdef int64_t row, shard, i, width = strip.width, count = strip.rows * width
     cdef Real* target
@@ -131,7 +179,7 @@ cdef vectorised sum_strip(Job* job, const Strip* strip, Real* gradient, bint* fi
 
 
 cdef void sum_task(void* argument, int64_t index) noexcept nogil:
-    cdef Job* job = <Job*>argument
+    cdef Pass* job = <Pass*>argument
     if job.itemsize == 4:
         sum_strip(job, &job.strips[index], <float*>job.gradient, &job.finite)
     else:
@@ -142,17 +190,14 @@ cdef class Engine:
     """Runs a `Workspace` over the rows last given to `bind`. One thread may use it at a time."""
 
     def __cinit__(self, workspace):
-        cdef Job* job = &self.job
+        cdef Pass* job = &self.job
         self.workspace = workspace
-        job.kernel = <Kernel><size_t>workspace.kernel
         job.shards = <char*>data_of(workspace.shards)
         job.max_shards, job.shard_bytes = workspace.shards.shape
-        job.itemsize, job.softmax = workspace.itemsize, workspace.softmax
+        job.itemsize, job.members, job.layers = workspace.itemsize, workspace.members, workspace.layers
         job.tile_rows, job.shard_rows = workspace.tile_rows, workspace.shard_rows
         job.piece_rows, job.y_stride = workspace.piece_rows, workspace.target_stride
-        bottom, top = workspace.layers[0], workspace.layers[-1]
-        job.x, job.x_stride = bottom.x, bottom.x_row // job.itemsize
-        job.z, job.z_stride, job.outputs = top.z, top.z_row // job.itemsize, top.outputs
+        job.x, job.x_stride = workspace.inputs.start, workspace.inputs.stride // job.itemsize
         job.strips, job.strip_count = <Strip*>data_of(workspace.strips), len(workspace.strips)
         job.gradient, job.values = <char*>data_of(workspace.gradient), len(workspace.gradient)
         job.totals = <double*>data_of(workspace.totals)
@@ -163,16 +208,17 @@ cdef class Engine:
         A scaling is a center and an inverse scale, or two Nones. After a `with` block, the engine
         lets go of the data and joins `idle`.
         """
-        cdef Job* job = &self.job
+        cdef Pass* job = &self.job
         self.bound = sources, order, scaling, target_scaling, class_weights, idle
         job.features = &(<Source?>sources[0]).rows
         job.targets = &(<Source?>sources[1]).rows if len(sources) > 1 else NULL
-        job.weights = &(<Source?>sources[2]).rows if len(sources) > 2 else NULL
+        job.sample_weights = &(<Source?>sources[2]).rows if len(sources) > 2 else NULL
         job.order = &order.positions
         job.center, job.inverse_scale = <double*>data_of(scaling[0]), <double*>data_of(scaling[1])
         job.target_center = <double*>data_of(target_scaling[0])
         job.target_inverse_scale = <double*>data_of(target_scaling[1])
         job.class_weights = <double*>data_of(class_weights)
+        job.classes = 0 if class_weights is None else len(class_weights)
 
     def cover(self, position, count):
         return self.bound[1].cover(position, count)
@@ -190,7 +236,7 @@ cdef class Engine:
         return self.job.piece_rows * self.job.max_shards
 
     cdef double run_shards(self, void (*task)(void*, int64_t) noexcept nogil, int64_t position, int64_t count, double scale) noexcept nogil:
-        cdef Job* job = &self.job
+        cdef Pass* job = &self.job
         cdef double loss_sum = 0
         cdef int64_t shard
         job.position, job.count, job.scale = position, count, scale
@@ -202,7 +248,7 @@ cdef class Engine:
 
     cdef double add_piece(self, int64_t position, int64_t count, double scale, bint first, bint last) noexcept nogil:
         """Add these rows to a batch's gradient and return their loss; see `job.finite` too."""
-        cdef Job* job = &self.job
+        cdef Pass* job = &self.job
         cdef double loss_sum = self.run_shards(gradient_task, position, count, scale)
         job.first_piece, job.last_piece, job.finite = first, last, True
         run_tasks(sum_task, job, job.strip_count, job.values // VALUES_PER_THREAD)
@@ -223,17 +269,17 @@ cdef class Engine:
             PyErr_CheckSignals()
         return loss_sum, self.job.finite
 
-    def forward(self, int64_t position, cnp.ndarray out not None, bint probabilities):
-        """Fill `out` with the scores or probabilities of len(out) rows.
+    def forward(self, int64_t position, cnp.ndarray out not None, bint linked):
+        """Fill `out` with the scores of len(out) rows, or with what the loss's link makes of them.
 
-        Returns their summed loss, 0 with no targets, and NaN if an input is not finite.
+        Returns their summed loss, 0 with no targets, and NaN if an input or output is not finite.
         """
         cdef double loss_sum = 0
         cdef int64_t start, count = len(out), piece = 4 * self.piece_rows
-        self.job.probabilities = probabilities
+        self.job.linked = linked
         for start in range(0, count, piece):
             self.cover(position + start, min(piece, count - start))
-            self.job.out = cnp.PyArray_BYTES(out) + start * self.job.outputs * self.job.itemsize
+            self.job.out = cnp.PyArray_BYTES(out) + start * cnp.PyArray_STRIDE(out, 0)
             with nogil:
                 loss_sum += self.run_shards(forward_task, position + start, min(piece, count - start), 1)
             PyErr_CheckSignals()

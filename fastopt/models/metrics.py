@@ -1,41 +1,58 @@
-"""Accuracy, AUC and RMSE, gathered a chunk at a time in bounded memory."""
+"""Accuracy, AUC and RMSE, gathered a chunk at a time. Rows count by their sample weight."""
 
 import math
+from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
 from fastopt.models.auc import Auc
 
 
-def decide(scores: np.ndarray, loss: str) -> np.ndarray:
-    """Predictions from scores, a column for each output: labels, or the scores themselves."""
-    if loss == "softmax":
-        return scores.argmax(axis=1)[:, None]
-    return (scores > 0).astype(np.int64) if loss == "logistic" else scores
+class Metric(Protocol):
+    name: str
+
+    def add(self, values: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> None:
+        """`values` are scores if there are labels, and else predictions. Both have two axes."""
+
+    def result(self) -> float: ...
 
 
-class Metrics:
-    """Rows count by their sample weight. With several labels, a row is right if all are."""
+class _Mean:
+    total = weight = 0.0
 
-    def __init__(self, loss: str, outputs: int, rows: int) -> None:
-        self._loss, self._total, self._weight = loss, 0.0, 0.0
-        self._auc = Auc(rows) if loss == "logistic" and outputs == 1 else None
+    def _add(self, by_row: np.ndarray, weights: np.ndarray | None) -> None:
+        self.total += float(by_row.sum() if weights is None else (by_row * weights).sum())
+        self.weight += len(by_row) if weights is None else float(weights.sum())
 
-    def add(self, scores: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
-        y = y.reshape(len(y), -1)
-        weights = None if weights is None else weights.ravel().astype(np.float64)
-        if self._loss == "squared":
-            values = np.square(scores.astype(np.float64) - y).mean(axis=1)
-        else:
-            y = y > 0.5 if self._loss == "logistic" else y
-            values = (decide(scores, self._loss) == y).all(axis=1)
-        self._total += float(values.sum() if weights is None else (values * weights).sum())
-        self._weight += len(y) if weights is None else float(weights.sum())
-        if self._auc:
-            self._auc.add(scores[:, 0], y[:, 0], weights)
+    def result(self) -> float:
+        return self.total / self.weight
 
-    def result(self) -> dict[str, float]:
-        mean = self._total / self._weight
-        if self._loss == "squared":
-            return {"rmse": math.sqrt(mean)}
-        return {"accuracy": mean} | ({"auc": self._auc.result()} if self._auc else {})
+
+class Accuracy(_Mean):
+    """With several labels, a row is right if all are."""
+
+    name = "accuracy"
+
+    def __init__(self, hits: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
+        self._hits = hits
+
+    def add(self, values: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> None:
+        self._add(np.asarray(self._hits(values, y).all(axis=1)), weights)
+
+
+class Rmse(_Mean):
+    name = "rmse"
+
+    def add(self, values: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> None:
+        self._add(np.square(values.astype(np.float64) - y).mean(axis=1), weights)
+
+    def result(self) -> float:
+        return math.sqrt(super().result())
+
+
+class BinaryAuc(Auc):
+    name = "auc"
+
+    def add(self, values: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> None:
+        super().add(values[:, 0], y[:, 0] > 0.5, weights)

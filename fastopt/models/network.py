@@ -1,141 +1,92 @@
-"""The forward and backward pass over one tile of rows. It is compiled once for each dtype."""
+"""An architecture with its parameters and scalings: what the trainer and `MLP` both work on."""
 
-from functools import cache
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
-from fastopt.kernels.elementary import tanh
-from fastopt.kernels.linalg.matmul import DEPTH, multiply, size_of, transpose, vectors_in
-from fastopt.kernels.linalg.tiles import GATE, KEEP, RECTIFY, Product, dot, total_of
-from fastopt.models.losses import score
-from fastopt.models.plan import (
-    BACKWARD,
-    FIRST_TILE,
-    FORWARD,
-    LAYER_LIKE,
-    PLAN_LIKE,
-    RELU,
-    SCORE,
-    SCREEN,
-    TANH,
-    Layer,
-    Plan,
-)
-from fastopt.runtime.compiler import compile_kernel, compiled
-from fastopt.runtime.devices import CACHE_LINE
-from fastopt.runtime.intrinsics import address_of, pointer, read_tuple
-from fastopt.support.scalar import scalar
+from fastopt.data._order import Order
+from fastopt.data.dataset import Dataset
+from fastopt.models._engine import Engine
+from fastopt.models.architecture import Architecture
+from fastopt.models.parameters import allocate_like
+from fastopt.models.standardize import Scaling
+from fastopt.models.weighting import Weighting
+from fastopt.models.workspace import Bound, Workspace
+from fastopt.runtime._pool import get_num_threads
 
-_LOSS_SUM, _SCALE = Plan._fields.index("loss_sum"), Plan._fields.index("scale")
+_UNSCALED = None, None
 
 
-@scalar
-def _layer(header: int, index: int) -> Layer:
-    words = pointer(header + 8 * (len(PLAN_LIKE) + index * len(LAYER_LIKE)), np.int64)
-    return Layer(*read_tuple(words, LAYER_LIKE))
+def _inverted(scaling: Scaling, width: int) -> tuple[np.ndarray, np.ndarray]:
+    center, spread = np.array(scaling, np.float64).reshape(2, width)
+    return center, 1 / spread
 
 
-@compiled
-def _nan_unless_finite(dtype: Any, values: Any, count: int) -> float:
-    finite = True
-    for i in range(count):
-        finite &= abs(values[i]) < dtype(np.inf)
-    return 0.0 if finite else np.nan
+class Network:
+    """Its parameters start as zeros. `by_role` has them by their names within their layers."""
 
+    def __init__(self, architecture: Architecture) -> None:
+        self.architecture = architecture
+        self.loss, self.dtype = architecture.loss, architecture.dtype
+        self.inputs, *_, self.outputs = architecture.sizes
+        self.task = self.loss.kind
+        self.targets = self.task.targets(self.outputs)
+        self.scaling: Scaling | None = None
+        # The layers then learn (y − center)/spread. Predictions and losses keep y's own units.
+        self.target_scaling: Scaling | None = None
+        self.encoding: dict[str, Any] | None = None  # of the table that it was trained on
+        self._idle: list[Engine] = []
+        members = architecture.members_layers()
+        shapes = [
+            shape for layers in members for each in layers for shape in each.shapes().values()
+        ]
+        self.block, self.params = allocate_like(shapes, self.dtype)
+        arrays = iter(self.params)
+        self.members = [
+            [Bound(layer, {name: next(arrays) for name in layer.shapes()}) for layer in layers]
+            for layers in members
+        ]
+        self.by_role: dict[str, list[np.ndarray]] = defaultdict(list)
+        for _, params in (bound for layers in self.members for bound in layers):
+            for role, param in params.items():
+                self.by_role[role].append(param)
 
-@compiled
-def _forward(dtype: Any, plan: Plan, layer: Layer, hidden: bool) -> None:
-    """Z = activation(X·W + b)"""
-    size, z = size_of(dtype), pointer(layer.z, dtype)
-    if layer.outputs == 1 and not hidden:
-        bias = pointer(layer.biases, dtype)[0]
-        for i in range(plan.rows):
-            z[i] = bias + dot(dtype, layer.x + i * layer.x_row, layer.weights, layer.inputs)
-        return
-    shape = plan.rows, vectors_in(dtype, layer.outputs), layer.inputs
-    x, w = (layer.x, layer.x_row, size), (layer.weights, layer.outputs * size)
-    finish = RECTIFY if hidden and plan.activation == RELU else KEEP
-    result = layer.z, layer.z_row, layer.biases, 0, finish
-    multiply(dtype, Product(*(shape + x + w + result)), plan.panel_scratch)
-    if hidden and plan.activation == TANH:
-        for at in range(plan.rows * layer.z_row // size):
-            z[at] = tanh(dtype, z[at])
+    def initialise(self, seed: int) -> None:
+        random = np.random.default_rng(seed)
+        for layer, params in (bound for layers in self.members for bound in layers):
+            layer.initialise(params, random)
 
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.block).all())
 
-@compiled
-def _add_gradient(dtype: Any, plan: Plan, layer: Layer) -> None:
-    """dW += Xᵀ·dZ and db += Σ dZ. The first tile starts both from zero."""
-    size, first = size_of(dtype), plan.stages & FIRST_TILE
-    zeros, stride = plan.constants + CACHE_LINE, layer.gradient_row
-    biases = layer.gradient + layer.inputs * stride
-    into = layer.gradient, stride, zeros if first else layer.gradient, 0 if first else stride, KEEP
-    if layer.z_row == size:  # one output: dWᵀ = dZᵀ·X keeps the vectors full
-        db = pointer(biases, dtype)
-        total = total_of(pointer(layer.z, dtype), plan.rows) + (0.0 if first else db[0])
-        shape = 1, vectors_in(dtype, layer.inputs), plan.rows
-        operands = layer.z, 0, size, layer.x, layer.x_row
-        multiply(dtype, Product(*(shape + operands + into)), plan.panel_scratch)
-        db[0] = total  # last, because it lies in the slack of dW
-        return
-    vectors, dz = vectors_in(dtype, layer.outputs), (layer.z, layer.z_row)
-    x_transposed = layer.inputs, vectors, plan.rows, layer.x, size, layer.x_row
-    multiply(dtype, Product(*(x_transposed + dz + into)), plan.panel_scratch)
-    ones = 1, vectors, plan.rows, plan.constants, 0, 0
-    into = biases, 0, zeros if first else biases, 0, KEEP
-    multiply(dtype, Product(*(ones + dz + into)), plan.panel_scratch)
+    @property
+    def loss_unit(self) -> float:
+        """The loss in the target's own units, over the loss that the layers are trained on."""
+        return float(self.target_scaling.spread[0]) ** 2 if self.target_scaling else 1.0
 
+    def absorb_target_scaling(self) -> None:
+        """Make the last layer itself predict in the target's units."""
+        if self.target_scaling:
+            (center, spread), self.target_scaling = self.target_scaling, None
+            for last in (layers[-1].params for layers in self.members):
+                last["weights"] *= spread
+                last["biases"][...] = last["biases"] * spread + center
 
-@compiled
-def _pass_back(dtype: Any, plan: Plan, layer: Layer) -> None:
-    """X becomes (dZ·Wᵀ) × the slope of the activation that made it."""
-    size, weights = size_of(dtype), layer.weights
-    few = plan.rows <= 2 and layer.outputs >= 64  # transposing would cost more than it saves
-    if layer.outputs > 1 and not few:
-        weights = layer.transposed
-        if plan.stages & FIRST_TILE:
-            transpose(dtype, layer.weights, layer.inputs, layer.outputs, weights, layer.x_row)
-    shape = plan.rows, vectors_in(dtype, layer.inputs), layer.outputs
-    operands = layer.z, layer.z_row, size, weights, layer.x_row
-    fused = plan.activation == RELU and layer.outputs <= DEPTH and not few
-    target, zeros = layer.x if fused else plan.spare_tile, plan.constants + CACHE_LINE
-    into = target, layer.x_row, zeros, 0, GATE if fused else KEEP
-    if few:
-        for j in range(layer.inputs):
-            row = weights + j * layer.outputs * size
-            for i in range(plan.rows):
-                value = dot(dtype, layer.z + i * layer.z_row, row, layer.outputs)
-                pointer(target + i * layer.x_row, dtype)[j] = value
-    else:
-        multiply(dtype, Product(*(shape + operands + into)), plan.panel_scratch)
-    if not fused:
-        x, incoming = pointer(layer.x, dtype), pointer(target, dtype)
-        for at in range(plan.rows * layer.x_row // size):
-            slope = dtype(x[at] > 0) if plan.activation == RELU else dtype(1) - x[at] * x[at]
-            x[at] = incoming[at] * slope
+    def unit_weight(self, weighting: Weighting) -> float:
+        """What an average row adds to the divisor of the mean loss."""
+        return weighting.mean * self.targets
 
-
-@cache
-def network_kernel(precision: np.dtype) -> int:
-    """The address of a kernel that takes a `Plan` and does the stages that it names."""
-    dtype = precision.type
-
-    def run_stages(words: Any) -> None:
-        plan, header = Plan(*read_tuple(words, PLAN_LIKE)), address_of(words, np.int64)
-        floats = pointer(header, np.float64)
-        if plan.stages & SCREEN:  # a saturated or dead unit would hide an infinite input
-            bottom = _layer(header, 0)
-            count = plan.rows * bottom.x_row // size_of(dtype)
-            floats[_LOSS_SUM] += _nan_unless_finite(dtype, pointer(bottom.x, dtype), count)
-        if plan.stages & FORWARD:
-            for index in range(plan.layers):
-                _forward(dtype, plan, _layer(header, index), index < plan.layers - 1)
-        if plan.stages & SCORE:
-            floats[_LOSS_SUM] += score(dtype, plan, _layer(header, plan.layers - 1), floats[_SCALE])
-        if plan.stages & BACKWARD:
-            for index in range(plan.layers - 1, -1, -1):
-                _add_gradient(dtype, plan, _layer(header, index))
-                if index:
-                    _pass_back(dtype, plan, _layer(header, index))
-
-    return compile_kernel(run_stages, f"network_{dtype.__name__}")
+    def engine(self, data: Dataset, order: Order, weighting: Weighting | None) -> Engine:
+        """An engine on `data`, to use in a `with` block. Each thread gets its own."""
+        try:
+            engine = self._idle.pop()
+        except IndexError:
+            engine = None
+        threads = get_num_threads()
+        if engine is None or engine.workspace.threads != threads:
+            engine = Engine(Workspace(self.members, self.params, self.inputs, self.loss, threads))
+        x = _UNSCALED if self.scaling is None else _inverted(self.scaling, self.inputs)
+        y = _inverted(self.target_scaling, self.targets) if self.target_scaling else _UNSCALED
+        engine.bind(data.sources, order, x, y, weighting and weighting.classes, self._idle)
+        return engine

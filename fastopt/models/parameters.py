@@ -1,8 +1,12 @@
 """A model's arrays."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from fastopt.runtime.devices import CACHE_LINE, aligned_zeros, carve
 
 
 class Parameters(list[np.ndarray]):
@@ -16,3 +20,12 @@ class Parameters(list[np.ndarray]):
             raise ValueError(f"expected shape {self[index].shape}, got {np.shape(value)}")
         else:
             self[index][...] = value
+
+
+def allocate_like(shapes: Sequence[tuple[int, ...]], dtype: np.dtype) -> tuple[np.ndarray, list]:
+    """One zeroed block, with slack for whole vectors, and an aligned view of each shape."""
+    sizes = list(map(math.prod, shapes))
+    starts, total = carve([size * dtype.itemsize for size in sizes])
+    block = aligned_zeros(total + CACHE_LINE).view(dtype)
+    spans = zip((start // dtype.itemsize for start in starts), sizes, shapes, strict=True)
+    return block, [block[start : start + size].reshape(shape) for start, size, shape in spans]

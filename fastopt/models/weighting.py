@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastopt.data.dataset import Dataset
-from fastopt.models.errors import DataError, check_labels, refuse_first
+from fastopt.models.errors import DataError, refuse_first, refuse_targets
+from fastopt.models.loss import Loss
 from fastopt.support.ranges import NON_NEGATIVE, whole
 
 
@@ -32,7 +33,7 @@ def _class_table(class_weight: Any, classes: int) -> np.ndarray:
     return table
 
 
-def _class_totals(data: Dataset, loss: str, classes: int) -> np.ndarray:
+def _class_totals(data: Dataset, loss: Loss, classes: int) -> np.ndarray:
     """The sample weight of each class, or of all rows as one class. Checks what it reads."""
     labels = data.select(*range(1, len(data.sources)))
     totals, position, order = np.zeros(classes), 0, labels.sweep()
@@ -45,25 +46,26 @@ def _class_totals(data: Dataset, loss: str, classes: int) -> np.ndarray:
         if classes == 1:
             totals += weights.sum()
             continue
-        check_labels(y := y.ravel(), rows, loss, classes)
-        if loss == "logistic":
-            totals += (weights * (1.0 - y)).sum(), (weights * y).sum()
-        else:
-            totals += np.bincount(y.astype(np.intp), weights, classes)
+        refuse_targets(loss, classes, y := y.ravel(), rows)
+        below = np.minimum(y.astype(np.intp), classes - 2)  # a soft label counts towards two
+        above = weights * (y - below)
+        totals += np.bincount(below, weights - above, classes) + np.bincount(
+            below + 1, above, classes
+        )
     return totals
 
 
-def weigh(data: Dataset, loss: str, outputs: int, class_weight: Any = None) -> Weighting:
+def weigh(data: Dataset, loss: Loss, outputs: int, class_weight: Any = None) -> Weighting:
     """`class_weight` is None, "balanced", a weight for each class, or a dict of some of them."""
     if class_weight is None:
         table = None
         mean = _class_totals(data, loss, 1)[0] / len(data) if len(data.sources) > 2 else 1.0
     else:
-        if loss == "squared" or (loss == "logistic" and outputs > 1):
+        if not (classes := loss.kind.classes(outputs)):
             raise ValueError("class_weight needs a classifier with one label for each row")
         if isinstance(class_weight, str) and class_weight != "balanced":
             raise ValueError(f'the only named class_weight is "balanced", got {class_weight!r}')
-        totals = _class_totals(data, loss, max(outputs, 2))
+        totals = _class_totals(data, loss, classes)
         if isinstance(class_weight, str):
             present = np.where(totals > 0, totals, np.inf)
             table = totals.sum() / max(np.count_nonzero(totals), 1) / present

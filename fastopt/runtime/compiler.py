@@ -14,8 +14,6 @@ from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError
 
-from fastopt.rules.definition import Rule
-from fastopt.rules.elementwise import LIMIT
 from fastopt.runtime.sources import digest_of
 from fastopt.support.locks import first_use
 
@@ -63,6 +61,7 @@ def compile_kernel(body: Callable[[Any], None], name: str, parts: Iterable[Any] 
     its own module and of the functions `parts`, with their imports. If one of those is the user's,
     it may call anything, so the kernel is not cached.
     """
+    name = re.sub(r"\W", "_", name)
     body.__qualname__ = f"{name}_body"  # symbols of separately cached kernels must not clash
     entry = FunctionType(_entry.__code__, {"__name__": __name__, "body": compiled(body)})
     key = cache_key([body, *parts])
@@ -98,16 +97,16 @@ def _compile_or_load(entry: Any) -> Any:
 
 
 @contextmanager
-def explaining(rule: Rule) -> Iterator[None]:
-    """Shorten Numba's pages of errors about a user's rule to their cause."""
+def explaining(
+    what: str, advice: str = "It is given plain numbers, one at a time"
+) -> Iterator[None]:
+    """Shorten Numba's pages of errors about a user's function to their cause."""
     try:
         yield
     except Exception as error:
         # numba-cuda has a class of this name of its own.
-        if rule.is_ours or "NumbaError" not in [kind.__name__ for kind in type(error).__mro__]:
+        if "NumbaError" not in [kind.__name__ for kind in type(error).__mro__]:
             raise
         lines = [line.strip() for line in re.sub(r"\x1b\[\d+m", "", str(error)).splitlines()]
         causes = [line for line in lines if re.match(_CAUSES, line)] or lines
-        raise TypeError(
-            f"the rule {rule.name} does not compile: {causes[-1][:200]}. {LIMIT}"
-        ) from None
+        raise TypeError(f"{what} does not compile: {causes[-1][:200]}. {advice}") from None

@@ -14,11 +14,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastopt.data.dataset import Dataset
 from fastopt.data.loader import Loader
 from fastopt.models.errors import DataError
-from fastopt.models.mlp import MLP
+from fastopt.models.mlp import MLP, network_of
 from fastopt.models.weighting import weigh
 from fastopt.optim.optimizer import Optimizer
-from fastopt.sklearn.solver import Plateau, initialise, loss_scale, make_optimizer
-from fastopt.sklearn.weights import adopt, current_model, is_adopted
+from fastopt.sklearn.conventions import convention_of, gradient_scale, reported_scale
+from fastopt.sklearn.solver import Plateau, initialise, make_optimizer
+from fastopt.sklearn.weights import adopt, blank_model, current_model, is_adopted
 from fastopt.train.errors import DivergenceError
 from fastopt.train.history import History
 from fastopt.train.loop import fit
@@ -129,8 +130,7 @@ class BaseMLP(BaseEstimator):
                 raise ValueError(f"sample_weight has shape {arrays[2].shape}, not {(len(X),)}")
         random = check_random_state(self.random_state)
         if first:
-            dtype = np.float32 if X.dtype == np.float32 else np.float64
-            model = MLP.blank([X.shape[1], *hidden, outputs], loss, self.activation, dtype)
+            model = blank_model([X.shape[1], *hidden, outputs], loss, self.activation, X.dtype)
             initialise(model, random)
             self._start(model)
         else:
@@ -157,7 +157,7 @@ class BaseMLP(BaseEstimator):
     def _start(self, model: MLP) -> None:
         self._plateau = Plateau()
         self.n_layers_, self.n_outputs_, self.t_ = len(model.sizes), model.sizes[-1], 0
-        self.out_activation_ = "identity" if model.loss == "squared" else model.loss
+        self.out_activation_ = convention_of(model).out_activation
         self.loss_curve_: list[float] = []
         self.validation_scores_: Any = [] if self.early_stopping else None
         self.best_loss_: float | None = None
@@ -169,7 +169,7 @@ class BaseMLP(BaseEstimator):
     def _train(self, data: Dataset, held_out: Any, incremental: bool, seed: int) -> None:
         model = self.model_
         batch_size = min(200 if self.batch_size == "auto" else self.batch_size, len(data))
-        batch_weight = batch_size * weigh(data, model.loss, model.sizes[-1]).mean
+        batch_weight = batch_size * weigh(data, network_of(model).loss, model.sizes[-1]).mean
         carried = self._solver_state if incremental else None
         carried = carried if carried and carried["rule"] == self.solver else None
         self._rate = self._rate if carried else self.learning_rate_init
@@ -180,11 +180,11 @@ class BaseMLP(BaseEstimator):
             for group, earlier in zip(saved["groups"], carried["groups"], strict=True):
                 group["steps"], group["slots"] = earlier["steps"], group["slots"] | earlier["slots"]
             optimizer.load_state_dict(saved)
+        reported = reported_scale(model)
         self.n_iter_, epochs = 0, 1 if incremental else self.max_iter
 
         def end_epoch(history: History) -> bool:
             penalty = sum(np.square(w).sum() for w in self.coefs_) * self.alpha / 2 / batch_weight
-            reported = 0.5 if model.loss == "squared" else loss_scale(model)
             self._record(history.loss[-1] * reported + float(penalty), len(data), held_out)
             return self._adjust(optimizer)
 
@@ -232,5 +232,5 @@ class BaseMLP(BaseEstimator):
         elif schedule == "adaptive" and stalled and rate > 1e-6:
             rate, stalled, self._plateau.epochs = rate / 5, False, 0
         if rate != self._rate:
-            self._rate, optimizer.lr = rate, rate * loss_scale(self._model)
+            self._rate, optimizer.lr = rate, rate * gradient_scale(self._model)
         return stalled

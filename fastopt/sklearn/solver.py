@@ -8,18 +8,14 @@ import numpy as np
 from fastopt.models.mlp import MLP
 from fastopt.optim.named import SGD, Adam
 from fastopt.optim.optimizer import Optimizer
-
-
-def loss_scale(model: MLP) -> float:
-    """scikit-learn sums over outputs and halves squared errors; fastopt takes plain means."""
-    return {"softmax": 1, "logistic": model.sizes[-1], "squared": model.sizes[-1] / 2}[model.loss]
+from fastopt.sklearn.conventions import gradient_scale
 
 
 def make_optimizer(settings: Any, model: MLP, batch_weight: float, lr: float) -> Optimizer:
     """Scaling the loss is the same as scaling SGD's rate, or dividing Adam's ε."""
-    scale = loss_scale(model)
+    scale, named = gradient_scale(model), model.named_params
     decay = settings.alpha / batch_weight / scale
-    groups = [{"params": model.params[::2], "weight_decay": decay}, {"params": model.params[1::2]}]
+    groups = [{"params": named["weights"], "weight_decay": decay}, {"params": named["biases"]}]
     if settings.solver == "adam":
         betas = settings.beta_1, settings.beta_2
         return Adam(groups, lr, betas, settings.epsilon / scale, eps_uncorrected=True)
@@ -29,7 +25,8 @@ def make_optimizer(settings: Any, model: MLP, batch_weight: float, lr: float) ->
 
 def initialise(model: MLP, random: np.random.RandomState) -> None:
     """The same draws as scikit-learn makes."""
-    for weights, biases in zip(model.params[::2], model.params[1::2], strict=True):
+    named = model.named_params
+    for weights, biases in zip(named["weights"], named["biases"], strict=True):
         bound = math.sqrt(6 / sum(weights.shape))
         weights[...] = random.uniform(-bound, bound, weights.shape)
         biases[...] = random.uniform(-bound, bound, biases.shape)

@@ -25,4 +25,6 @@ def fresh_scalar(function: Any) -> Any:
     if not isinstance(function, FunctionType):
         return function
     parts = function.__globals__, function.__name__, function.__defaults__, function.__closure__
-    return scalar(FunctionType(function.__code__, *parts))
+    copy = FunctionType(function.__code__, *parts)
+    copy.__module__ = function.__module__
+    return scalar(copy)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastopt.data.dataset import Dataset
-from fastopt.models.mlp import MLP
+from fastopt.models.checks import fitting
+from fastopt.models.mlp import MLP, network_of
 from fastopt.tables.problem import Problem
 from fastopt.tables.recipe import SMALL_ROWS, Settings, cross_validated_decay
 from fastopt.train.history import History
@@ -34,7 +35,7 @@ class Experiment:
         self.problem, self.data, self._activation = Problem(data, task), data, activation
         probe = self.problem.model([], activation, 0)
         if validation is not None:
-            self.train, self.validation = data, probe.dataset(validation)
+            self.train, self.validation = data, fitting(network_of(probe), validation)
         elif len(data) < 4:
             raise ValueError(f"{len(data)} rows are too few to train on and validate with")
         else:
@@ -82,5 +83,5 @@ class Experiment:
             say(f"The data is small, so the saved model is refitted on all {len(self.data):,} rows")
             model = self.model(settings)
             fit(model, *settings.build(model, self.data), settings.epochs, progress=False)
-        model.absorb_target_scaling()
+        network_of(model).absorb_target_scaling()
         return Result(model, history, len(history.loss) - 1 if small else history.best_epoch or 0)

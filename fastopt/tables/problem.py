@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastopt.data.dataset import Dataset
-from fastopt.models.mlp import MLP
+from fastopt.models.mlp import MLP, network_of
 from fastopt.models.standardize import Scaling, scaling_of
 from fastopt.tables.classes import looks_like_classes
 
@@ -52,5 +52,5 @@ class Problem:
 
     def model(self, hidden: list[int], activation: str, seed: int) -> MLP:
         model = MLP([self.inputs, *hidden, self.outputs], self.loss, activation, self.dtype, seed)
-        model.target_scaling = self.targets
+        network_of(model).target_scaling = self.targets
         return model

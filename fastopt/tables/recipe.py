@@ -73,8 +73,9 @@ class Settings:
 
     def build(self, model: MLP, data: Dataset) -> tuple[Optimizer, Loader]:
         loader = Loader(data, self.batch_size, seed=self.seed)
-        decayed = {"params": model.params[::2], "weight_decay": self.weight_decay}
-        groups = [decayed, {"params": model.params[1::2], "weight_decay": 0}]
+        named = model.named_params
+        decayed = {"params": named["weights"], "weight_decay": self.weight_decay}
+        groups = [decayed, {"params": named["biases"], "weight_decay": 0}]
         kind, options, _ = RULES[self.optimizer]
         return kind(groups, lr=self.rate(len(loader)), **options), loader
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastopt.data.dataset import Dataset
+from fastopt.models.stored import restore, state_of
 from fastopt.optim.optimizer import Optimizer
 from fastopt.support import storage
 from fastopt.train import first_checkpoints
@@ -49,7 +50,7 @@ class Checkpoint:
         run = self._run
         self._rates.notice()
         contents = run.snapshot() | {
-            "model": run.model.__getstate__(),
+            "model": state_of(run.network),
             "history": vars(run.history),
             "progress": vars(run.progress),
             "id": self._id,
@@ -98,7 +99,7 @@ class Checkpoint:
         self._rates.resume(saved.get("rates", ()))
         self._trained[self._id] = [self._rates.sources] * 2
         if run.progress.last:
-            run.model.restore(run.progress.last)
+            restore(run.network, run.progress.last)
             run.progress.last = None
 
     def _check_same_call(self, saved: dict[str, Any], own: bool, follows: bool) -> None:
@@ -106,7 +107,7 @@ class Checkpoint:
         call = self._call
         if "id" not in saved:
             call = first_checkpoints.comparable_call(saved, call, self._run, self._validation, own)
-        elif own or call[WEIGHTS] == weights_digest(saved["model"]):
+        elif own or call[WEIGHTS] == weights_digest(self._run.network, saved["model"]):
             call = {name: value for name, value in call.items() if name not in START}
         for name, value in call.items():
             if value != saved["call"].get(name) and (name in IDENTITY or not follows):

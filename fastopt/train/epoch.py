@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastopt.data._order import Order
-from fastopt.models.errors import find_bad_row
-from fastopt.models.mlp import MLP
+from fastopt.models.checks import find_bad_row
+from fastopt.models.network import Network
+from fastopt.models.stored import restore
 from fastopt.models.weighting import Weighting
 from fastopt.train._stepper import Stepper
 from fastopt.train.errors import diverged
@@ -20,18 +21,18 @@ _MOST_STEPS = 8192
 
 def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
     """Yields the rows done so far, each time with the whole run in a state that can be saved."""
-    model, optimizer, loader, progress = run.model, run.optimizer, run.loader, run.progress
+    network, optimizer, loader, progress = run.network, run.optimizer, run.loader, run.progress
     cursor, order = loader.begin_epoch()
     data, rate_log = loader.dataset, run.rate_log
     reading = data.reading(len(data), None if loader.shuffle else 0)
-    with optimizer.lock, reading, model.engine(data, order, weighting) as engine:
+    with optimizer.lock, reading, network.engine(data, order, weighting) as engine:
         grads = engine.workspace.grads
         table = optimizer.worklist(
-            [[grads[at] for at in g] for g in positions_in(model, optimizer)]
+            [[grads[at] for at in g] for g in positions_in(network, optimizer)]
         )
         if optimizer.clip:
             optimizer.clip.attach(table)
-        unit = model.unit_weight(weighting)
+        unit = network.unit_weight(weighting)
         stepper = Stepper(engine, table, loader.rows, loader.batch_size, cursor.batch, unit)
         stepper.loss_sum, stepper.ceiling = progress.loss_sum, progress.ceiling or math.inf
         count = 256 if progress.ceiling else 1
@@ -50,7 +51,7 @@ def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
             optimizer.steps += steps
             cursor.batch = stepper.batch
             run.history.add_steps(
-                losses[:steps] * model.loss_unit if model.target_scaling else losses[:steps]
+                losses[:steps] * network.loss_unit if network.target_scaling else losses[:steps]
             )
             if progress.lr is None:
                 progress.lr = float(rates[0, 0])
@@ -66,19 +67,20 @@ def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
 
 def _examine(run: Run, order: Order, stepper: Stepper, weighting: Weighting, lr: float) -> float:
     """Raise for a refused batch, or return a higher ceiling if its rows are only outliers."""
-    model, loader, loss = run.model, run.loader, stepper.refused_loss
+    network, loader, loss = run.network, run.loader, stepper.refused_loss
     start = stepper.batch * loader.batch_size
     positions = range(start, min(start + loader.batch_size, loader.rows))
-    find_bad_row(loader.dataset, order, positions, model.loss, model.sizes[-1], model.dtype)
-    symptom = f"the loss is {loss * model.loss_unit:.3g}"
+    find_bad_row(network, loader.dataset, order, positions)
+    symptom = f"the loss is {loss * network.loss_unit:.3g}"
     if math.isfinite(loss) and not stepper.gradient_finite:
         symptom = "the gradient is not finite"
     elif math.isfinite(loss):
-        initial = MLP.__new__(MLP)
-        initial.__setstate__(run.progress.initial)
+        initial = Network(network.architecture)
+        initial.target_scaling = network.target_scaling
+        restore(initial, run.progress.initial)
         with initial.engine(loader.dataset, order, weighting) as engine:
             loss_sum, _ = engine.gradient(start, len(positions), 0.0)
-        ceiling = BLOW_UP * loss_sum / (len(positions) * model.unit_weight(weighting))
+        ceiling = BLOW_UP * loss_sum / (len(positions) * network.unit_weight(weighting))
         if loss <= ceiling:
             return ceiling
     raise diverged(run.optimizer.steps + 1, symptom, lr)

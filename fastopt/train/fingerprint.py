@@ -4,7 +4,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from fastopt.data.dataset import Dataset
+from fastopt.models.architecture import Architecture, is_ours
+from fastopt.models.network import Network
+from fastopt.models.stored import state_of
 from fastopt.rules.definition import Rule
 from fastopt.support import storage
 from fastopt.train.run import Run, positions_in
@@ -16,11 +21,24 @@ START = WEIGHTS, "first step", "digest of initial optimizer state", "first epoch
 IDENTITY = "model", "optimizer", "data"
 
 
-def weights_digest(model: Mapping[str, Any]) -> str:
-    """Of a model's state."""
-    return storage.digest(
-        {k: model.get(k) for k in ("weights", "biases", "scaling", "target_scaling")}
+def weights_digest(network: Network, state: Mapping[str, Any]) -> str:
+    """Of the state of a network like this one."""
+    return storage.digest([state.get(k) for k in (*network.by_role, "scaling", "target_scaling")])
+
+
+def _model_name(network: Network) -> str:
+    """A user's loss or activation is known by what it gives in a tiny model too."""
+    made = network.architecture
+    if is_ours(made.loss) and is_ours(made.activation):
+        return str(made)
+    probe = Network(
+        Architecture.checked([1, 9, 1 + made.sizes[-1]], made.loss, made.activation, made.dtype)
     )
+    probe.initialise(0)
+    data = Dataset(np.linspace(-9, 9, 16), np.arange(16 * probe.targets).reshape(16, -1) % 2)
+    with probe.engine(data, data.order(), None) as engine:
+        results = engine.gradient(0, len(data), 1.0)[0], *engine.workspace.grads[0].flat
+    return f"{made} ({storage.digest([f'{value:.4g}' for value in results])})"
 
 
 def state_digest(optimizer: Mapping[str, Any]) -> str:
@@ -56,16 +74,16 @@ def fingerprint(run: Run, validation: Dataset | None, options: Mapping[str, Any]
     optimizer, loader = run.optimizer.state_dict(), run.loader.state_dict()
     hashed: dict[int, str] = {}
     start = (
-        weights_digest(run.model.__getstate__()),
+        weights_digest(run.network, state_of(run.network)),
         optimizer["steps"],
         state_digest(optimizer),
         [loader["epoch"], loader["batch"]],
     )
     return {
-        "model": repr(run.model),
+        "model": _model_name(run.network),
         "optimizer": _rule_name(run.optimizer.rule),
         "optimizer settings": [group["settings"] for group in optimizer["groups"]],
-        "choice of parameters": positions_in(run.model, run.optimizer),
+        "choice of parameters": positions_in(run.network, run.optimizer),
         "clip_norm": optimizer["clip"] and optimizer["clip"]["max_norm"],
         **{key: loader[key] for key in ("rows", "batch_size", "seed", "shuffle", "drop_last")},
         "shuffle mode and buffer_bytes": list(run.loader.asked_for),

@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from fastopt.data.dataset import Dataset
-from fastopt.models.mlp import params_in
 from fastopt.train.fingerprint import WEIGHTS
 from fastopt.train.run import Run
 
@@ -18,15 +18,15 @@ def _digest(arrays: Iterable[np.ndarray]) -> str:
 
 def _data_digest(run: Run) -> str:
     data = run.loader.dataset
-    scaling, width = run.model.target_scaling, data.select(1).row_bytes
+    scaling, width = run.network.target_scaling, data.select(1).row_bytes
     # `fastopt train` stored its targets scaled, in the model's dtype.
-    row_bytes = data.row_bytes + (run.model.sizes[-1] * run.model.dtype.itemsize - width) * bool(
+    row_bytes = data.row_bytes + (run.network.outputs * run.network.dtype.itemsize - width) * bool(
         scaling
     )
     arrays = list(data[:: 1 if len(data) * row_bytes <= 1 << 25 else len(data) // 4096 + 1])
     if scaling:
         targets = arrays[1].reshape(len(arrays[1]), -1)
-        arrays[1] = ((targets - scaling.center) / scaling.spread).astype(run.model.dtype)
+        arrays[1] = ((targets - scaling.center) / scaling.spread).astype(run.network.dtype)
     return _digest(arrays)
 
 
@@ -58,7 +58,7 @@ def comparable_call(
         "optimizer settings": [{"lr": g["lr"]} | g["settings"] for g in optimizer["groups"]],
         "data": _data_digest(run),
         "number of validation rows": validation and len(validation),
-        WEIGHTS: _digest(run.model.params),
+        WEIGHTS: _digest(run.network.params),
     }
     old, new = saved["model"]["encoding"], run.loader.dataset.encoding or {}
     converted_again = old and new and "layout" in new["reading"]
@@ -66,18 +66,17 @@ def comparable_call(
         del described["data"]
     if own:  # a callback may have changed it
         del described["lr"]
-    if not saved["finished"] or described[WEIGHTS] == _digest(params_in(saved["model"])):
+    layers = zip(saved["model"]["weights"], saved["model"]["biases"], strict=True)
+    if not saved["finished"] or described[WEIGHTS] == _digest(chain.from_iterable(layers)):
         del described[WEIGHTS]
     return described
 
 
 def in_real_units(saved: dict[str, Any], run: Run) -> None:
     """The history of `fastopt train` was that of its scaled targets."""
-    history, unit = saved["history"], run.model.loss_unit
+    history, unit = saved["history"], run.network.loss_unit
     history["loss"] = [loss * unit for loss in history["loss"]]
     history["trace_sums"] = history["trace_sums"] * unit
     for name, power in (("loss", 1), ("rmse", 0.5)):
         if name in history["validation"]:
             history["validation"][name] = [v * unit**power for v in history["validation"][name]]
-    if saved["progress"]["initial"]:
-        saved["progress"]["initial"]["target_scaling"] = run.model.__getstate__()["target_scaling"]

@@ -12,8 +12,10 @@ from tqdm import tqdm
 from fastopt.data.dataset import Dataset
 from fastopt.data.loader import Loader
 from fastopt.data.mapping import FileChangedError
+from fastopt.models import checks, stored
 from fastopt.models.errors import DataError
-from fastopt.models.mlp import MLP
+from fastopt.models.evaluation import metrics_of
+from fastopt.models.mlp import MLP, network_of
 from fastopt.models.weighting import Weighting, weigh
 from fastopt.optim.optimizer import Optimizer
 from fastopt.support.ranges import NON_NEGATIVE, whole
@@ -56,9 +58,10 @@ def fit(
     """
     _check_arguments(model, optimizer, loader, validation, patience)
     epochs = whole("epochs", epochs, 0)
-    weighting = weigh(loader.dataset, model.loss, model.sizes[-1], class_weight)
+    network = network_of(model)
+    weighting = weigh(loader.dataset, network.loss, network.outputs, class_weight)
     model.encoding = model.encoding or loader.dataset.encoding
-    run = Run(model, optimizer, loader)
+    run = Run(network, optimizer, loader)
     held_out = validation.compacted() if validation and loader.shuffle == "blocks" else validation
     trainer = _Trainer(run, weighting, held_out, patience, callback)
     if checkpoint is not None:
@@ -93,12 +96,12 @@ def _check_arguments(
             f"fit trains in one process, and this loader holds only 1/{loader.world_size} of the "
             "rows: make it with world_size=1, or train with fastopt.torch"
         )
-    positions_in(model, optimizer)
-    model.dataset(loader.dataset)
+    positions_in(network := network_of(model), optimizer)
+    checks.fitting(network, loader.dataset)
     if not len(loader):
         raise ValueError(f"drop_last leaves no batch of {loader.batch_size} rows to train on")
     if validation is not None:
-        model.dataset(validation)
+        checks.fitting(network, validation)
         encodings = loader.dataset.encoding, validation.encoding
         if all(encodings) and len({encoding["id"] for encoding in encodings}) > 1:
             raise ValueError("convert the validation table with like=, to encode it as the other")
@@ -120,7 +123,7 @@ class _Trainer:
         self.run, self.weighting, self.patience, self.callback = run, weighting, patience, callback
         self.validation = validation
         if validation is not None:
-            loss, outputs = run.model.loss, run.model.sizes[-1]
+            loss, outputs = run.network.loss, run.network.outputs
             self.validation_weighting = weigh(validation, loss, outputs, weighting.classes)
         self.checkpoint: Checkpoint | None = None
         self.interval, self.saved_at = 0.0, -np.inf
@@ -130,11 +133,11 @@ class _Trainer:
         while len(run.history.loss) < epochs and not run.history.stopped_early:
             snapshot = run.snapshot()
             try:
-                if standardize and run.model.scaling is None:
-                    run.model.standardize(run.loader.dataset)
-                run.progress.initial = run.progress.initial or snapshot["model"] | {
-                    "scaling": run.model.__getstate__()["scaling"]
-                }
+                if standardize and run.network.scaling is None:
+                    checks.standardize(run.network, run.loader.dataset)
+                run.progress.initial = run.progress.initial or stored.learnt_of(
+                    run.network, copied=True
+                )
                 self._save_if_due()  # first of all, so that a bad path fails before any training
                 if not run.progress.trained:
                     self._train_epoch(bar)
@@ -143,8 +146,8 @@ class _Trainer:
                 run.roll_back(snapshot)
                 raise
         if run.progress.best:
-            run.progress.last = run.weights()
-            run.model.restore(run.progress.best)
+            run.progress.last = stored.learnt_of(run.network, copied=True)
+            stored.restore(run.network, run.progress.best)
         if self.checkpoint:
             self.checkpoint.save(finished=True)
 
@@ -170,12 +173,12 @@ class _Trainer:
     def _validate(self) -> dict[str, float]:
         run = self.run
         try:
-            if not all(np.isfinite(param).all() for param in run.model.params):
+            if not run.network.is_finite():
                 raise FloatingPointError("the weights are not finite")
             if self.validation is None:
                 return {}
             with self._judged_weights():
-                return run.model.measure(self.validation, self.validation_weighting)
+                return metrics_of(run.network, self.validation, self.validation_weighting)
         except FloatingPointError as error:
             raise diverged(run.optimizer.steps, str(error), run.optimizer.lr) from None
         except KeyboardInterrupt:
@@ -188,7 +191,7 @@ class _Trainer:
         history, progress = self.run.history, self.run.progress
         metrics = self._validate()
         rows, progress.rows_before = self.run.loader.rows - progress.rows_before, 0
-        history.loss.append(progress.loss_sum / rows * self.run.model.loss_unit)
+        history.loss.append(progress.loss_sum / rows * self.run.network.loss_unit)
         history.lr.append(progress.lr or 0.0)
         history.seconds.append(progress.seconds)
         for name, value in metrics.items():
@@ -201,7 +204,7 @@ class _Trainer:
             stale = len(history.loss) - 1 - (history.best_epoch or 0)
             if not stale:
                 with self._judged_weights():
-                    progress.best = self.run.weights()
+                    progress.best = stored.learnt_of(self.run.network, copied=True)
             history.stopped_early = stale >= self.patience
         if self.callback:
             # A callback cut short could leave a rate unset, which no resumed run would set.

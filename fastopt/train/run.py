@@ -4,15 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fastopt.data.loader import Loader
-from fastopt.models.mlp import MLP
+from fastopt.models.network import Network
+from fastopt.models.stored import learnt_of, restore
 from fastopt.optim.optimizer import Optimizer
 from fastopt.train.history import History
 from fastopt.train.rates import RateLog
 
 
-def positions_in(model: MLP, optimizer: Optimizer) -> list[list[int]]:
+def positions_in(network: Network, optimizer: Optimizer) -> list[list[int]]:
     """For each group, where its parameters stand in `model.params`. Others stay frozen."""
-    index = {id(param): at for at, param in enumerate(model.params)}
+    index = {id(param): at for at, param in enumerate(network.params)}
     if not all(id(param) in index for param in optimizer.params):
         raise ValueError(
             "the optimizer must be made from this model's params, which are on the CPU"
@@ -36,18 +37,14 @@ class Progress:
 
 
 class Run:
-    def __init__(self, model: MLP, optimizer: Optimizer, loader: Loader) -> None:
-        self.model, self.optimizer, self.loader = model, optimizer, loader
+    def __init__(self, network: Network, optimizer: Optimizer, loader: Loader) -> None:
+        self.network, self.optimizer, self.loader = network, optimizer, loader
         self.history, self.progress = History(), Progress(rows_before=loader.settle())
         self.rate_log: RateLog | None = None
 
-    def weights(self) -> dict[str, Any]:
-        state: dict[str, Any] = self.model.__getstate__() | {"encoding": None}
-        return state | {key: [a.copy() for a in state[key]] for key in ("weights", "biases")}
-
     def snapshot(self) -> dict[str, Any]:
         return {
-            "model": self.weights(),
+            "model": learnt_of(self.network, copied=True),
             "optimizer": self.optimizer.state_dict(),
             "loader": self.loader.state_dict(),
         }
@@ -55,4 +52,4 @@ class Run:
     def roll_back(self, snapshot: dict[str, Any]) -> None:
         self.loader.load_state_dict(snapshot["loader"])
         self.optimizer.load_state_dict(snapshot["optimizer"])
-        self.model.restore(snapshot["model"])
+        restore(self.network, snapshot["model"])

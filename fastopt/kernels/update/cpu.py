@@ -13,6 +13,7 @@ from fastopt.kernels.update.formats import FLOAT64, FORMATS, TILE, Format, base_
 from fastopt.kernels.update.norms import norm_from, tiny_scale
 from fastopt.kernels.update.recipe import make_loop, make_prepare, noise_key
 from fastopt.kernels.update.variant import GRAD, Spec
+from fastopt.rules.elementwise import LIMIT
 from fastopt.runtime.compiler import compile_kernel, explaining
 from fastopt.runtime.intrinsics import pointer, read_tuple, struct_type
 from fastopt.support.scalar import scalar
@@ -91,7 +92,7 @@ def _make_update(spec: Spec) -> Callable[[Any], None]:
 
 @cache
 def update_kernel(spec: Spec) -> int:
-    with explaining(spec.rule):
+    with explaining(f"the rule {spec.rule.name}", LIMIT):
         return compile_kernel(
             _make_update(spec), spec.name, (spec.rule.coefficients, spec.rule.apply)
         )

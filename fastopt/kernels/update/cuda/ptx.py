@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 import numpy as np
 
+from fastopt.rules.elementwise import LIMIT
 from fastopt.runtime.compiler import cache_folder, cache_key, explaining
 from fastopt.support import storage
 from fastopt.support.extras import needs_extra
@@ -20,7 +21,7 @@ def ptx_of(kernel: Kernel, capability: tuple[int, int], driver_version: int) -> 
         rule = kernel.rule
         source = cache_key([kernel.body, *((rule.coefficients, rule.apply) if rule else ())])
         if rule and not source:
-            with explaining(rule):
+            with explaining(f"the rule {rule.name}", LIMIT):
                 return compile_to_ptx(kernel, capability)
         key = kernel.name, source, version("numba-cuda"), *capability, driver_version
         folder, name = cache_folder(), "-".join(map(str, key)) + ".ptx.safetensors"

@@ -1,0 +1,60 @@
+"""What an activation consists of, and the layer that applies one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fastopt.kernels.linalg.matmul import size_of
+from fastopt.models.layer import Layer, Placed, Space, Tile
+from fastopt.models.ops import FORWARD, PREDICT, read_op
+from fastopt.runtime.compiler import compile_kernel, explaining
+from fastopt.runtime.intrinsics import pointer
+from fastopt.support.scalar import fresh_scalar
+
+
+@dataclass(frozen=True, repr=False)
+class Activation(Layer):
+    """Two functions of one number, which Numba compiles: `value(z)` and its derivative `slope(z)`.
+
+    They are compiled side by side, so what they share is worked out once. `one_sided` says that
+    negative inputs give about zero, which calls for larger initial weights.
+    """
+
+    name: str
+    value: Callable[[float], float]
+    slope: Callable[[float], float]
+    one_sided: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def kernel(self, dtype: Any) -> int:
+        with explaining(f"the activation {self.name}"):
+            return _kernel(self, dtype)
+
+    def place(self, space: Space, x: Tile, params: Mapping[str, np.ndarray]) -> Placed:
+        return Placed(space.tile(x.width), {})
+
+
+@cache
+def _kernel(activation: Activation, dtype: Any) -> int:
+    value, slope = fresh_scalar(activation.value), fresh_scalar(activation.slope)
+
+    def run(words: Any) -> None:
+        op, plan = read_op(words)
+        x, z = pointer(op.x, dtype), pointer(op.z, dtype)
+        count = plan.rows * op.x_row // size_of(dtype)
+        if plan.stage == PREDICT:
+            for at in range(count):
+                z[at] = value(x[at])
+        elif plan.stage == FORWARD:  # the slope waits in x's tile, which nothing else reads again
+            for at in range(count):
+                z[at], x[at] = value(x[at]), slope(x[at])
+        else:
+            for at in range(count):
+                x[at] *= z[at]
+
+    return compile_kernel(run, f"{activation.name}_{dtype.__name__}", (value, slope))

@@ -1,0 +1,80 @@
+"""A network's predictions, metrics and gradient on data that `checks.fitting` has passed."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastopt.data.dataset import Dataset
+from fastopt.models.checks import explain
+from fastopt.models.network import Network
+from fastopt.models.weighting import Weighting
+
+_CHUNK_VALUES = 1 << 18
+
+
+def _outputs(
+    network: Network, data: Dataset, linked: bool, weighting: Weighting | None = None
+) -> Iterator[tuple[slice, np.ndarray, float]]:
+    """Each chunk's rows, their scores or what the link makes of those, and their summed loss."""
+    total, order, size = len(data), data.order(), _CHUNK_VALUES // network.outputs + 1
+    with network.engine(data, order, weighting) as engine:
+        for start in range(0, total, size):
+            stop = min(start + size, total)
+            values = np.empty((stop - start, network.outputs), network.dtype)
+            with data.reading(total, start):
+                loss_sum = engine.forward(start, values, linked)
+            data.check_files()
+            if scaling := network.target_scaling:
+                values[...] = values * scaling.spread + scaling.center
+            if not math.isfinite(loss_sum):
+                explain(network, data, order, range(start, stop))
+            yield slice(start, stop), values, loss_sum
+
+
+def _predicts_by_link(network: Network) -> bool:
+    return not network.task.has_labels and network.loss.has_link
+
+
+def predictions(network: Network, data: Dataset) -> np.ndarray:
+    task = network.task
+    out = np.empty((len(data), network.targets), np.int64 if task.has_labels else network.dtype)
+    for rows, values, _ in _outputs(network, data, _predicts_by_link(network)):
+        out[rows] = task.decide(values)
+    return out[:, 0] if network.targets == 1 else out
+
+
+def probabilities(network: Network, data: Dataset) -> np.ndarray:
+    outputs = network.outputs
+    out = np.empty((len(data), max(outputs, 2)), network.dtype)
+    for rows, values, _ in _outputs(network, data, linked=True):
+        out[rows, -outputs:] = values
+        if outputs == 1:
+            np.subtract(1, values[:, 0], out=out[rows, 0])
+    return out
+
+
+def metrics_of(network: Network, data: Dataset, weighting: Weighting) -> dict[str, float]:
+    metrics, total = network.task.metrics(len(data), network.outputs), 0.0
+    labels = data.select(*range(1, len(data.sources)))
+    for rows, values, loss_sum in _outputs(network, data, _predicts_by_link(network), weighting):
+        y, *given = labels[rows]
+        weights = given[0].ravel().astype(np.float64) if given else None
+        for metric in metrics:
+            metric.add(values, y.reshape(len(y), -1), weights)
+        total += loss_sum * network.loss_unit
+    loss = total / (len(data) * network.unit_weight(weighting))
+    return {"loss": loss} | {metric.name: metric.result() for metric in metrics}
+
+
+def loss_and_gradient(
+    network: Network, data: Dataset, weighting: Weighting
+) -> tuple[float, list[np.ndarray]]:
+    order, scale = data.order(), network.loss_unit / (len(data) * network.unit_weight(weighting))
+    with network.engine(data, order, weighting) as engine:
+        loss_sum, finite = engine.gradient(0, len(data), scale)
+        grads = [grad.copy() for grad in engine.workspace.grads]
+    data.check_files()
+    if not (finite and math.isfinite(loss_sum)):
+        explain(network, data, order, range(len(data)))
+    return loss_sum * scale, grads

@@ -1,0 +1,155 @@
+"""What a loss consists of, and the kernel that scores a tile of rows by one."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fastopt.kernels.linalg.matmul import size_of
+from fastopt.kernels.linalg.tiles import total_of
+from fastopt.models.ops import LINK, LOSS_SUM, SCALE, read_op
+from fastopt.models.tasks import TASKS, Task
+from fastopt.runtime.compiler import compile_kernel, compiled, explaining
+from fastopt.runtime.intrinsics import pointer
+from fastopt.support.scalar import fresh_scalar, scalar
+
+
+def _unchanged(z: float) -> float:
+    return z
+
+
+def _any(y: float) -> bool:
+    return True
+
+
+@dataclass(frozen=True, repr=False)
+class Loss:
+    """Functions of one score z and its target y, which Numba compiles.
+
+    value(z, y, *settings), and slope(z, y, *settings), its derivative by z. They are compiled side
+        by side, so what they share is worked out once.
+    link(z): the prediction that a score stands for. With labels, it is the chance of a 1.
+    accepts(y): whether a target is valid. `needs` says the same in words, for the error.
+    task: "regression", or "labels" from 0 to 1. It decides the predictions and the metrics.
+    """
+
+    name: str
+    value: Callable[..., float]
+    slope: Callable[..., float]
+    _: KW_ONLY
+    link: Callable[[float], float] = _unchanged
+    accepts: Callable[[float], bool] = _any
+    needs: str = "other targets"
+    task: str = "regression"
+    settings: tuple[float, ...] = ()
+
+    _tasks = "regression", "labels"
+
+    def __post_init__(self) -> None:
+        if self.task not in self._tasks:
+            raise ValueError(f"task must be one of {', '.join(self._tasks)}, got {self.task!r}")
+        object.__setattr__(self, "settings", tuple(map(float, self.settings)))
+
+    def __repr__(self) -> str:
+        return self.name + (f"({', '.join(map(repr, self.settings))})" if self.settings else "")
+
+    @property
+    def kind(self) -> Task:
+        return TASKS[self.task]
+
+    @property
+    def has_link(self) -> bool:
+        return self.link is not _unchanged
+
+    def invalid(self, y: np.ndarray, outputs: int) -> tuple[np.ndarray, str]:
+        """Which targets it does not accept, and why."""
+        distinct = [] if self.accepts is _any else np.unique(y).tolist()
+        refused = [value for value in distinct if not self.accepts(value)]
+        return np.isin(y, refused) | (y != y), f"the {self.name} loss needs {self.needs}"
+
+    def kernel(self, dtype: Any) -> int:
+        with explaining(f"the loss {self.name}"):
+            return _kernel(replace(self, settings=(0.0,) * len(self.settings)), dtype)
+
+    def tile_functions(self, dtype: Any) -> tuple[Any, Any]:
+        """score(op, plan, losses, scales): each row's loss, and slopes × its scale in place of its
+        scores. link(op, plan): predictions in their place. An invalid target makes its loss NaN.
+        """
+        value, slope, link, accepts = map(
+            fresh_scalar, (self.value, self.slope, self.link, self.accepts)
+        )
+        settings_of = _settings_reader(len(self.settings), dtype)
+
+        @scalar
+        def score(op: Any, plan: Any, losses: Any, scales: Any) -> None:
+            z, y, c = pointer(op.x, dtype), pointer(plan.targets, dtype), settings_of(op.settings)
+            # Targets are padded like the scores, so that one run covers the tile.
+            for at in range(plan.rows * op.x_row // size_of(dtype)):
+                given, target = z[at], y[at]
+                loss, z[at] = dtype(value(given, target, *c)), slope(given, target, *c)
+                losses[at] = loss if accepts(target) else dtype(np.nan)
+            if op.inputs == 1:
+                for i in range(plan.rows):
+                    z[i] *= scales[i]
+                return
+            for i in range(plan.rows):
+                row = pointer(op.x + i * op.x_row, dtype)
+                for j in range(op.inputs):
+                    row[j] *= scales[i]
+                losses[i] = total_of(pointer(plan.spare_tile + i * op.x_row, dtype), op.inputs)
+
+        @scalar
+        def link_tile(op: Any, plan: Any) -> None:
+            z = pointer(op.x, dtype)
+            for at in range(plan.rows * op.x_row // size_of(dtype)):
+                z[at] = link(z[at])
+
+        return score, link_tile
+
+
+def _settings_reader(count: int, dtype: Any) -> Callable[[int], tuple[Any, ...]]:
+    if not count:
+        return scalar(lambda address: ())
+    earlier, last = _settings_reader(count - 1, dtype), count - 1
+    return scalar(lambda at: earlier(at) + (dtype(pointer(at, np.float64)[last]),))  # noqa: RUF005
+
+
+@compiled
+def _row_weights(dtype: Any, plan: Any, out: Any) -> None:
+    """A label between two classes, as a soft one is, takes a weight between theirs."""
+    y, given = pointer(plan.targets, dtype), pointer(plan.sample_weights, dtype)
+    table = pointer(plan.class_weights, np.float64)
+    for i in range(plan.rows):
+        out[i] = given[i]
+    for i in range(plan.rows if plan.class_weights else 0):
+        if 0 <= y[i] <= plan.classes - 1:
+            below = int(y[i])
+            above = min(below + 1, plan.classes - 1)
+            out[i] *= table[below] + (table[above] - table[below]) * (y[i] - below)
+
+
+@cache
+def _kernel(loss: Loss, dtype: Any) -> int:
+    score, link = loss.tile_functions(dtype)
+
+    def run(words: Any) -> None:
+        op, plan = read_op(words)
+        if plan.stage == LINK:
+            link(op, plan)
+            return
+        floats, losses = pointer(op.plan, np.float64), pointer(plan.spare_tile, dtype)
+        scales = pointer(plan.row_scratch, dtype)
+        weights = pointer(plan.row_scratch + 2 * plan.rows * size_of(dtype), dtype)
+        _row_weights(dtype, plan, weights)
+        scale = dtype(floats[SCALE])
+        for i in range(plan.rows):
+            scales[i] = scale * weights[i]
+        score(op, plan, losses, scales)
+        for i in range(plan.rows):
+            losses[i] *= weights[i]
+        floats[LOSS_SUM] += total_of(losses, plan.rows)
+
+    parts = score, loss.value, loss.slope, loss.link, loss.accepts
+    return compile_kernel(run, f"{loss.name}_loss_{dtype.__name__}", parts)

@@ -1,0 +1,68 @@
+"""A network as plain values and arrays, for files, checkpoints and pickles."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastopt.models.architecture import LOSSES, Architecture, is_ours
+from fastopt.models.network import Network
+from fastopt.models.standardize import Scaling
+
+
+def learnt_of(network: Network, copied: bool = False) -> dict[str, Any]:
+    """What training changes: the arrays of each role, and the scaling of the inputs."""
+    roles = network.by_role.items()
+    arrays = {role: [a.copy() for a in each] if copied else each for role, each in roles}
+    return arrays | {"scaling": network.scaling and Scaling(*network.scaling)._asdict()}
+
+
+def restore(network: Network, learnt: Mapping[str, Any]) -> None:
+    pairs = [
+        pair
+        for role, own in network.by_role.items()
+        for pair in zip(own, learnt[role], strict=True)
+    ]
+    if any(param.shape != np.shape(value) for param, value in pairs):
+        raise ValueError("the shapes of its layers do not fit together")
+    for param, value in pairs:
+        param[...] = value
+    network.scaling = learnt["scaling"] and Scaling(**learnt["scaling"])
+
+
+def state_of(network: Network) -> dict[str, Any]:
+    """A loss or an activation is stored by name. Those of the user's own are listed in "own"."""
+    made = network.architecture
+    return learnt_of(network) | {
+        "sizes": made.sizes,
+        "loss": made.loss.name,
+        "loss_settings": made.loss.settings,
+        "activation": made.activation.name,
+        "own": [name for name in ("loss", "activation") if not is_ours(getattr(made, name))],
+        "encoding": network.encoding,
+        "target_scaling": network.target_scaling and network.target_scaling._asdict(),
+    }
+
+
+def check_declarations(state: Mapping[str, Any], declared: Mapping[str, Any]) -> None:
+    for what, given in declared.items():
+        if given is None and what in state.get("own", ()):
+            raise ValueError(f"its {what}, {state[what]}, is your own: give it again as {what}=")
+        if given is not None and getattr(given, "name", given) != state[what]:
+            raise ValueError(f"its {what} is {state[what]}, not {given}")
+
+
+def network_from(state: Mapping[str, Any], declared: Mapping[str, Any]) -> Network:
+    """`declared` has the user's own loss and activation, if the state lists any."""
+    weights, own = state["weights"], {what: declared[what] for what in state.get("own", ())}
+    sizes = state.get("sizes") or [len(weights[0]), *map(len, state["biases"])]  # in version 1
+    loss = own.get("loss") or LOSSES[state["loss"]]
+    if (settings := tuple(state.get("loss_settings", loss.settings))) != loss.settings:
+        loss = replace(loss, settings=settings)
+    activation = own.get("activation", state["activation"])
+    network = Network(Architecture.checked(sizes, loss, activation, weights[0].dtype))
+    restore(network, state)
+    network.encoding, targets = state["encoding"], state.get("target_scaling")
+    network.target_scaling = targets and Scaling(**targets)
+    return network
