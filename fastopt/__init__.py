@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fastopt.data.dataset import Dataset
     from fastopt.data.loader import Loader
     from fastopt.kernels.ewma import ewma
+    from fastopt.models import losses
     from fastopt.models.activation import Activation
     from fastopt.models.errors import DataError
     from fastopt.models.loss import Loss
@@ -47,6 +48,7 @@ __all__ = [
     "fit",
     "get_num_threads",
     "init_state",
+    "losses",
     "rules",
     "schedules",
     "set_num_threads",
@@ -54,6 +56,7 @@ __all__ = [
 ]
 
 # Names load on first use: a data worker or `fastopt --help` need not wait for Numba.
+_MODULES = {"losses": "models.losses", "rules": "rules", "schedules": "schedules"}
 _HOMES = {
     "data.dataset": ("Dataset",),
     "data.loader": ("Loader",),
@@ -78,9 +81,9 @@ moved.install()
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("rules", "schedules"):
+    if name in _MODULES:
         with locks.first_use:
-            return import_module(f"fastopt.{name}")
+            return import_module(f"fastopt.{_MODULES[name]}")
     for home, names in _HOMES.items():
         if name in names:
             with locks.first_use:

@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,26 +31,25 @@ def problem(sizes, loss="logistic", rows=50, **options):
     return model, rng.standard_normal((rows, sizes[0])), y
 
 
-def autograd(model, X, y, weights=None):
+def autograd(model, X, y, weights=None, activation=None, loss=None):
     """Scores, loss and gradients in float64."""
     params = [torch.tensor(p, dtype=torch.float64, requires_grad=True) for p in model.params]
     scores = torch.tensor(X, dtype=torch.float64) @ params[0] + params[1]
     for W, b in zip(params[2::2], params[3::2], strict=True):
-        scores = getattr(torch, model.activation)(scores) @ W + b
-    by_row = (
-        LOSSES[model.loss](scores, torch.tensor(y), reduction="none").reshape(len(X), -1).mean(1)
-    )
+        scores = (activation or getattr(torch, model.activation))(scores) @ W + b
+    loss = loss or partial(LOSSES[model.loss], reduction="none")
+    by_row = loss(scores, torch.tensor(y)).reshape(len(X), -1).mean(1)
     weights = torch.ones(len(X)) if weights is None else torch.tensor(weights)
     loss = (by_row * weights).sum() / weights.sum()
     loss.backward()
     return scores.detach(), loss.item(), [param.grad.numpy() for param in params]
 
 
-def check_gradients(model, X, y, *weights):
+def check_gradients(model, X, y, *weights, **references):
     tolerance = 1e-5 if model.dtype == np.float32 else 1e-12
     (loss, grads), (_, expected_loss, expected) = (
         model.loss_and_grad(X, y, *weights),
-        autograd(model, X, y, *weights),
+        autograd(model, X, y, *weights, **references),
     )
     assert_allclose(loss, expected_loss, tolerance, tolerance)
     for grad, reference in zip(grads, expected, strict=True):

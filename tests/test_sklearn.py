@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import datasets, neural_network
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
@@ -30,7 +32,13 @@ def both(name, **settings):
     return [getattr(module, name)(**settings) for module in (fastopt.sklearn, neural_network)]
 
 
-@parametrize_with_checks([MLPClassifier(max_iter=100), MLPRegressor(max_iter=100)])
+@parametrize_with_checks(
+    [
+        MLPClassifier(max_iter=100),
+        MLPRegressor(max_iter=100),
+        MLPClassifier((5,), solver="lbfgs", max_iter=50),
+    ]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -50,6 +58,8 @@ def test_arguments_and_defaults_are_scikit_learns(name):
         {"solver": "sgd", "learning_rate": "invscaling", "power_t": 0.1, "alpha": 0.5},
         {"solver": "sgd", "learning_rate": "adaptive", "tol": 10, "n_iter_no_change": 1},
         {"solver": "sgd", "nesterovs_momentum": False, "hidden_layer_sizes": ()},
+        {"activation": "logistic"},
+        {"activation": "identity", "solver": "sgd"},
     ],
     ids=str,
 )
@@ -110,12 +120,42 @@ def test_held_out_quality_is_no_worse(name, load):
     assert ours > theirs - 0.01
 
 
-@pytest.mark.parametrize(
-    "settings", [{"solver": "lbfgs"}, {"activation": "logistic"}, {"loss": "poisson"}]
-)
-def test_what_cannot_be_honoured_is_refused(settings):
-    with pytest.raises(ValueError, match=f"does not support {next(iter(settings))}="):
-        MLPRegressor(**settings).fit(X, X[:, 0])
+@pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs"])
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_poisson_gives_scikit_learns_predictions(rng, solver, outputs):
+    y = rng.poisson(np.exp(X[:, :outputs])).squeeze()
+    settings = {"loss": "poisson", "solver": solver, "shuffle": False, "max_iter": 12}
+    ours, theirs = (e.fit(X, y) for e in both("MLPRegressor", **settings, random_state=0))
+    assert_allclose(ours.predict(X), theirs.predict(X), 1e-7)
+    assert_allclose(ours.loss_, theirs.loss_, 1e-4)
+    assert ours.out_activation_ == theirs.out_activation_
+    with pytest.raises(ValueError, match="0 or more"):
+        ours.fit(X, y - 1)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "multilabel", "regression"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_lbfgs_takes_scikit_learns_steps(rng, task, weighted):
+    (name, y), weights = TARGETS[task], rng.random(len(X)) if weighted else None
+    settings = {"solver": "lbfgs", "activation": "tanh", "alpha": 0.3, "max_iter": 15}
+    estimators = both(name, hidden_layer_sizes=(9, 7), **settings, random_state=1)
+    ours, theirs = (e.fit(X, y, weights) for e in estimators)
+    assert ours.n_iter_ == theirs.n_iter_
+    assert_allclose(ours.loss_, theirs.loss_, 1e-7)
+    for a, b in zip(ours.coefs_, theirs.coefs_, strict=True):
+        assert_allclose(a, b, atol=1e-7)
+    assert not hasattr(ours, "partial_fit")
+
+
+def test_lbfgs_finds_the_ridge_solution_for_several_outputs():
+    y = TARGETS["multi-output"][1]
+    ours = MLPRegressor((), solver="lbfgs", alpha=30, tol=1e-9, random_state=0).fit(X, y)
+    assert_allclose(ours.coefs_[0].T, Ridge(alpha=30).fit(X, y).coef_, atol=1e-4)
+
+
+def test_sparse_input_is_refused():
+    with pytest.raises(TypeError, match="dense data is required"):
+        MLPRegressor().fit(sparse.csr_array(X), X[:, 0])
 
 
 def put_back(estimator):

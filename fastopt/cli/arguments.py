@@ -22,6 +22,14 @@ def _rule(text: str) -> str:
     return text.lower()
 
 
+def _activation(text: str) -> str:
+    from fastopt.models.architecture import ACTIVATIONS
+
+    if text not in ACTIVATIONS:
+        raise argparse.ArgumentTypeError(f"expected one of {', '.join(ACTIVATIONS)}, got {text!r}")
+    return text
+
+
 def _several(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     def comma_separated(text: str) -> list[Any]:
         return [kind(part.strip()) for part in text.split(",")]
@@ -87,7 +95,9 @@ def _training(parser: Any) -> Any:
     group.add_argument(
         "--hidden", type=_layers, metavar="SIZES", help="such as 64,32; 0 is a linear model"
     )
-    group.add_argument("--activation", choices=("relu", "tanh"), default="relu")
+    group.add_argument(
+        "--activation", type=_activation, default="relu", help="such as relu, tanh or silu"
+    )
     group.add_argument("--epochs", type=positive)
     group.add_argument("--schedule", choices=SCHEDULES, default="cosine", help="default: cosine")
     group.add_argument(

@@ -123,20 +123,40 @@ cdef inline void move_scores(Pass* job, Plan* plan, Op* loss, char* packed, bint
             memcpy(packed + i * size, tile + i * loss.x_row, size)
 
 
+cdef vectorised blend(Real* total, const Real* more, int64_t count, double factor) noexcept nogil:
+    cdef int64_t i
+    for i in range(count):
+        total[i] = (total[i] + more[i]) * <Real>factor
+
+
+cdef void predict_tile(Pass* job, Plan* plan) noexcept nogil:
+    """Leave the mean of the members' scores in the place of the first member's."""
+    cdef Op* first = ops_of(job, plan, 0) + job.layers
+    cdef int64_t member, at, count = plan.rows * first.x_row // job.itemsize
+    cdef double factor
+    cdef Op* ops
+    for member in range(job.members):
+        ops, factor = ops_of(job, plan, member), 1.0 / job.members if member == job.members - 1 else 1.0
+        for at in range(job.layers):
+            call(plan, ops + at, PREDICT)
+        if member and job.itemsize == 4:
+            blend(<float*>first.x, <const float*>ops[job.layers].x, count, factor)
+        elif member:
+            blend(<double*>first.x, <const double*>ops[job.layers].x, count, factor)
+
+
 cdef void forward_task(void* argument, int64_t shard) noexcept nogil:
     cdef Pass* job = <Pass*>argument
-    cdef int64_t at, start, stop
+    cdef int64_t start, stop
     cdef Plan* plan = begin_shard(job, shard, &start, &stop)
-    cdef Op* ops = ops_of(job, plan, 0)
-    cdef Op* loss = ops + job.layers
+    cdef Op* loss = ops_of(job, plan, 0) + job.layers
     cdef char* out
     while start < stop:
         plan.rows, out = min(job.tile_rows, stop - start), job.out + start * loss.inputs * job.itemsize
         load_tile(job, plan, job.position + start)
         # A saturated or dead unit would hide an infinite input.
         spoil_unless_finite(job, plan, <char*>plan + job.x, plan.rows * job.x_stride)
-        for at in range(job.layers):
-            call(plan, ops + at, PREDICT)
+        predict_tile(job, plan)
         if job.targets != NULL:  # scoring replaces the scores with their slopes
             move_scores(job, plan, loss, out, False)
             call(plan, loss, SCORE)
@@ -254,13 +274,14 @@ cdef class Engine:
         run_tasks(sum_task, job, job.strip_count, job.values // VALUES_PER_THREAD)
         return loss_sum
 
-    def gradient(self, int64_t position, int64_t count, double scale):
+    def gradient(self, int64_t position, int64_t count, double scale, int64_t step=-1):
         """Put scale × the summed gradient of `count` rows in the workspace.
 
         Returns the summed loss and whether the gradient is finite.
         """
         cdef double loss_sum = 0
         cdef int64_t start, rows, piece = self.piece_rows
+        self.job.step = step
         for start in range(0, count, piece):
             rows = min(piece, count - start)
             self.cover(position + start, rows)

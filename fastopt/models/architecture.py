@@ -1,7 +1,7 @@
 """What an `MLP` is made of, apart from the values of its parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -10,12 +10,15 @@ import numpy as np
 from fastopt.models import activations, losses
 from fastopt.models.activation import Activation
 from fastopt.models.dense import Dense
+from fastopt.models.dropout import Dropout
+from fastopt.models.input_scale import InputScale
 from fastopt.models.layer import Layer
 from fastopt.models.loss import Loss
-from fastopt.support.ranges import whole
+from fastopt.support.ranges import BELOW_ONE, whole
 
 Declared = TypeVar("Declared", Loss, Activation)
 
+MOST_MEMBERS = 1024
 LOSSES = {each.name: each for each in vars(losses).values() if isinstance(each, Loss)}
 ACTIVATIONS = {
     each.name: each for each in vars(activations).values() if isinstance(each, Activation)
@@ -51,10 +54,22 @@ class Architecture:
     loss: Loss
     activation: Activation
     dtype: np.dtype
+    dropout: float = 0.0
+    input_scale: bool = False
+    members: int = 1
+    seed: int = 0  # of dropout's masks
 
     @classmethod
     def checked(
-        cls, sizes: Sequence[int], loss: Any, activation: Any, dtype: Any
+        cls,
+        sizes: Sequence[int],
+        loss: Any,
+        activation: Any,
+        dtype: Any,
+        dropout: float = 0.0,
+        input_scale: bool = False,
+        members: int = 1,
+        seed: int = 0,
     ) -> "Architecture":
         sizes = tuple(whole("each size", size, 1) for size in sizes)
         loss = _chosen("loss", loss, Loss, LOSSES)
@@ -64,21 +79,37 @@ class Architecture:
         if len(sizes) < 2:
             raise ValueError(f"sizes must list inputs and outputs at least, got {list(sizes)}")
         loss.kind.check_outputs(sizes[-1])
-        return cls(sizes, loss, activation, np.dtype(name))
+        if (dropout := BELOW_ONE.check("dropout", dropout)) and len(sizes) == 2:
+            raise ValueError("dropout needs a hidden layer")
+        if input_scale not in (True, False):
+            raise TypeError(f"input_scale must be True or False, got {input_scale!r}")
+        members, seed = whole("members", members, 1, MOST_MEMBERS), whole("seed", seed, 0)
+        options = dropout, bool(input_scale), members, seed if dropout else 0
+        return cls(sizes, loss, activation, np.dtype(name), *options)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that have defaults, where they differ from them."""
+        pairs = ((each, getattr(self, each.name)) for each in _OPTIONS)
+        return {each.name: value for each, value in pairs if value != each.default}
 
     def __str__(self) -> str:
-        options = {"loss": as_given(self.loss), "activation": as_given(self.activation)}
-        options["dtype"] = self.dtype.name
-        return f"MLP({list(self.sizes)}, {', '.join(f'{k}={v!r}' for k, v in options.items())})"
+        shown = {"loss": as_given(self.loss), "activation": as_given(self.activation)}
+        shown |= {"dtype": self.dtype.name, **self.options}
+        return f"MLP({list(self.sizes)}, {', '.join(f'{k}={v!r}' for k, v in shown.items())})"
 
-    def members_layers(self) -> list[list[Layer]]:
-        """For each member, its layers from the inputs to the scores."""
+    def layers(self, member: int) -> list[Layer]:
+        """From the inputs to the scores."""
         *hidden, last = pairwise(self.sizes)
-        fused = self.activation is activations.relu
-        layers: list[Layer] = []
-        for inputs, outputs in hidden:
-            layers.append(
-                Dense(inputs, outputs, one_sided=self.activation.one_sided, rectifies=fused)
-            )
+        fused, one_sided = self.activation is activations.relu, self.activation.one_sided
+        layers: list[Layer] = [InputScale(self.sizes[0])] if self.input_scale else []
+        for depth, (inputs, outputs) in enumerate(hidden):
+            layers.append(Dense(inputs, outputs, one_sided=one_sided, rectifies=fused))
             layers += [] if fused else [self.activation]
-        return [[*layers, Dense(*last, is_last=True)]]
+            if self.dropout:
+                keys = np.random.SeedSequence(self.seed, spawn_key=(member, depth))
+                layers.append(Dropout(self.dropout, int(keys.generate_state(1, np.uint64)[0]) // 2))
+        return [*layers, Dense(*last, is_last=True)]
+
+
+_OPTIONS = [each for each in fields(Architecture) if each.default is not MISSING]

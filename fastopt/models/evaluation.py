@@ -63,16 +63,16 @@ def metrics_of(network: Network, data: Dataset, weighting: Weighting) -> dict[st
         for metric in metrics:
             metric.add(values, y.reshape(len(y), -1), weights)
         total += loss_sum * network.loss_unit
-    loss = total / (len(data) * network.unit_weight(weighting))
+    loss = total / (len(data) * weighting.mean * network.targets)
     return {"loss": loss} | {metric.name: metric.result() for metric in metrics}
 
 
 def loss_and_gradient(
-    network: Network, data: Dataset, weighting: Weighting
+    network: Network, data: Dataset, weighting: Weighting, step: int = -1
 ) -> tuple[float, list[np.ndarray]]:
     order, scale = data.order(), network.loss_unit / (len(data) * network.unit_weight(weighting))
     with network.engine(data, order, weighting) as engine:
-        loss_sum, finite = engine.gradient(0, len(data), scale)
+        loss_sum, finite = engine.gradient(0, len(data), scale, step)
         grads = [grad.copy() for grad in engine.workspace.grads]
     data.check_files()
     if not (finite and math.isfinite(loss_sum)):

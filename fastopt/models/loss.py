@@ -1,9 +1,10 @@
 """What a loss consists of, and the kernel that scores a tile of rows by one."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fastopt.models.ops import LINK, LOSS_SUM, SCALE, read_op
 from fastopt.models.tasks import TASKS, Task
 from fastopt.runtime.compiler import compile_kernel, compiled, explaining
 from fastopt.runtime.intrinsics import pointer
+from fastopt.support.ranges import Range, range_of
 from fastopt.support.scalar import fresh_scalar, scalar
 
 
@@ -24,12 +26,24 @@ def _any(y: float) -> bool:
     return True
 
 
+@cache
+def _declared_settings(value: Callable[..., float]) -> dict[str, tuple[float, Range]]:
+    """The default and the range of each argument after the score and the target."""
+    declared = {}
+    for each in list(inspect.signature(value).parameters.values())[2:]:
+        if each.default is each.empty:
+            raise TypeError(f"a loss's setting needs a default, and {each.name} has none")
+        declared[each.name] = each.default, range_of(each.annotation)
+    return declared
+
+
 @dataclass(frozen=True, repr=False)
 class Loss:
     """Functions of one score z and its target y, which Numba compiles.
 
     value(z, y, *settings), and slope(z, y, *settings), its derivative by z. They are compiled side
-        by side, so what they share is worked out once.
+        by side, so what they share is worked out once. The settings are the further arguments of
+        `value`, with their defaults; calling a loss gives a copy with others.
     link(z): the prediction that a score stands for. With labels, it is the chance of a 1.
     accepts(y): whether a target is valid. `needs` says the same in words, for the error.
     task: "regression", or "labels" from 0 to 1. It decides the predictions and the metrics.
@@ -50,10 +64,25 @@ class Loss:
     def __post_init__(self) -> None:
         if self.task not in self._tasks:
             raise ValueError(f"task must be one of {', '.join(self._tasks)}, got {self.task!r}")
-        object.__setattr__(self, "settings", tuple(map(float, self.settings)))
+        declared = _declared_settings(self.value)
+        given = self.settings or [default for default, _ in declared.values()]
+        pairs = zip(declared.items(), given, strict=True)
+        checked = tuple(limits.check(name, value) for (name, (_, limits)), value in pairs)
+        object.__setattr__(self, "settings", checked)
+
+    def __call__(self, **settings: float) -> Self:
+        named = self._named_settings()
+        if unknown := sorted(settings.keys() - named):
+            has = ", ".join(named) or "none"
+            raise TypeError(f"the {self.name} loss has no setting {unknown[0]}; it has {has}")
+        return replace(self, settings=tuple((named | settings).values()))
+
+    def _named_settings(self) -> dict[str, float]:
+        return dict(zip(_declared_settings(self.value), self.settings, strict=True))
 
     def __repr__(self) -> str:
-        return self.name + (f"({', '.join(map(repr, self.settings))})" if self.settings else "")
+        listed = ", ".join(f"{name}={value!r}" for name, value in self._named_settings().items())
+        return f"{self.name}({listed})" if listed else self.name
 
     @property
     def kind(self) -> Task:
@@ -71,7 +100,7 @@ class Loss:
 
     def kernel(self, dtype: Any) -> int:
         with explaining(f"the loss {self.name}"):
-            return _kernel(replace(self, settings=(0.0,) * len(self.settings)), dtype)
+            return _kernel(replace(self, settings=()), dtype)
 
     def tile_functions(self, dtype: Any) -> tuple[Any, Any]:
         """score(op, plan, losses, scales): each row's loss, and slopes × its scale in place of its
@@ -89,7 +118,7 @@ class Loss:
             for at in range(plan.rows * op.x_row // size_of(dtype)):
                 given, target = z[at], y[at]
                 loss, z[at] = dtype(value(given, target, *c)), slope(given, target, *c)
-                losses[at] = loss if accepts(target) else dtype(np.nan)
+                losses[at] = loss if accepts(target) & (target - target == 0) else dtype(np.nan)
             if op.inputs == 1:
                 for i in range(plan.rows):
                     z[i] *= scales[i]

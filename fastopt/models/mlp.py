@@ -40,14 +40,22 @@ def _of_the_network(name: str, doc: str) -> Any:
 class MLP:
     """`sizes` runs from inputs to outputs; two sizes make a linear model.
 
-    Losses are means over rows and outputs, as in torch. "logistic" takes a label in [0, 1] for
-    each output, "softmax" one integer class, and "squared" a number for each output.
+    `loss` and `activation` are names, or a `Loss` and an `Activation`. Losses are means over rows
+    and outputs, as in torch. "logistic" takes a label in [0, 1] for each output, "softmax" one
+    integer class, and the others a number for each output.
+
+    dropout: the share of each hidden layer's values that training zeroes.
+    input_scale: learn a factor for each input.
+    members: train this many networks side by side, and predict from the mean of their scores.
     """
 
     sizes = Fixed[tuple[int, ...]]()
     loss = Fixed[str | Loss]()
     activation = Fixed[str | Activation]()
     dtype = Fixed[np.dtype]()
+    dropout = Fixed[float]()
+    input_scale = Fixed[bool]()
+    members = Fixed[int]()
     scaling = _of_the_network("scaling", "The centre and spread of each input, or None.")
     encoding = _of_the_network("encoding", "That of the table that it was trained on, or None.")
 
@@ -58,14 +66,20 @@ class MLP:
         activation: str | Activation = "relu",
         dtype: Any = "float32",
         seed: int = 0,
+        *,
+        dropout: float = 0.0,
+        input_scale: bool = False,
+        members: int = 1,
     ) -> None:
-        self._hold(Network(Architecture.checked(sizes, loss, activation, dtype)))
-        self._network.initialise(whole("seed", seed, 0))
+        options = dropout, input_scale, members, seed
+        self._hold(Network(Architecture.checked(sizes, loss, activation, dtype, *options)))
+        self._network.initialise(seed)
 
     def _hold(self, network: Network) -> None:
         self._network, made = network, network.architecture
         self.sizes, self.dtype = made.sizes, made.dtype
         self.loss, self.activation = as_given(made.loss), as_given(made.activation)
+        self.dropout, self.input_scale, self.members = made.dropout, made.input_scale, made.members
         owners.register(self, network.block)
 
     def __repr__(self) -> str:
@@ -73,7 +87,7 @@ class MLP:
 
     @property
     def params(self) -> list[np.ndarray]:
-        """[W1, b1, W2, b2, ...], writable in place. W is (inputs, outputs)."""
+        """For each member, any input scales and then W1, b1, W2, b2, ... W is (inputs, outputs)."""
         return Parameters(self._network.params)
 
     @params.setter
@@ -92,13 +106,20 @@ class MLP:
         """From now on, centre and scale inputs by the mean and spread that they have in `data`."""
         standardize(self._network, data)
 
-    def loss_and_grad(self, X: Any, y: Any, weights: Any = None) -> tuple[float, list[np.ndarray]]:
-        """The mean loss of a batch, and its gradient in new arrays ordered like `params`."""
+    def loss_and_grad(
+        self, X: Any, y: Any, weights: Any = None, *, step: int | None = None
+    ) -> tuple[float, list[np.ndarray]]:
+        """The mean loss of a batch, and its gradient in new arrays ordered like `params`.
+
+        A model with dropout needs the number of the `step`, which chooses the masks.
+        """
         network = self._network
+        if step is None and self.dropout:
+            raise TypeError("a model with dropout needs step=, a number that differs at each step")
         data = fitting(network, Dataset(X, y) if weights is None else Dataset(X, y, weights))
-        return evaluation.loss_and_gradient(
-            network, data, weigh(data, network.loss, network.outputs)
-        )
+        weighting = weigh(data, network.loss, network.outputs)
+        step = -1 if step is None else whole("step", step, 0)
+        return evaluation.loss_and_gradient(network, data, weighting, step)
 
     def evaluate(self, data: Dataset, class_weight: Any = None) -> dict[str, float]:
         """The loss, with accuracy and AUC or with RMSE, as they apply."""

@@ -37,7 +37,7 @@ class Network:
         self.target_scaling: Scaling | None = None
         self.encoding: dict[str, Any] | None = None  # of the table that it was trained on
         self._idle: list[Engine] = []
-        members = architecture.members_layers()
+        members = list(map(architecture.layers, range(architecture.members)))
         shapes = [
             shape for layers in members for each in layers for shape in each.shapes().values()
         ]
@@ -74,8 +74,8 @@ class Network:
                 last["biases"][...] = last["biases"] * spread + center
 
     def unit_weight(self, weighting: Weighting) -> float:
-        """What an average row adds to the divisor of the mean loss."""
-        return weighting.mean * self.targets
+        """What an average row adds to the divisor of the mean loss. Each member has its own."""
+        return weighting.mean * self.targets * len(self.members)
 
     def engine(self, data: Dataset, order: Order, weighting: Weighting | None) -> Engine:
         """An engine on `data`, to use in a `with` block. Each thread gets its own."""

@@ -11,10 +11,11 @@ from fastopt.kernels.linalg.matmul import size_of
 from fastopt.kernels.linalg.tiles import total_of
 from fastopt.models.loss import Loss
 from fastopt.runtime.intrinsics import pointer
+from fastopt.support.ranges import BelowOne
 from fastopt.support.scalar import scalar
 
 
-def _by_rows(*_: float) -> float:
+def _by_rows(z: float, y: float, smoothing: BelowOne = 0.0) -> float:
     raise NotImplementedError("softmax works on whole rows")
 
 
@@ -56,18 +57,23 @@ class Softmax(Loss):
 
         @scalar
         def score(op: Any, plan: Any, losses: Any, scales: Any) -> None:
-            y = pointer(plan.targets, dtype)
+            y, smoothing = pointer(plan.targets, dtype), dtype(pointer(op.settings, np.float64)[0])
+            share = smoothing / dtype(op.inputs)
             for i in range(plan.rows):
                 row = pointer(op.x + i * op.x_row, dtype)
                 shift(row, op.inputs)
                 valid = 0 <= y[i] < op.inputs and y[i] == np.rint(y[i])
                 losses[i] = row[int(y[i])] if valid else dtype(np.nan)
+                if smoothing:
+                    losses[i] += share * total_of(row, op.inputs) - smoothing * losses[i]
             exponentiate(op, plan)
             for i in range(plan.rows):
                 row = pointer(op.x + i * op.x_row, dtype)
                 total = normalise(row, op.inputs, scales[i])
                 if losses[i] == losses[i]:
-                    row[int(y[i])] -= scales[i]
+                    row[int(y[i])] -= scales[i] * (dtype(1) - smoothing)
+                for j in range(op.inputs if smoothing else 0):
+                    row[j] -= scales[i] * share
                 losses[i] = math.log(dtype(total)) - losses[i]
 
         @scalar

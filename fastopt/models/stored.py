@@ -39,6 +39,7 @@ def state_of(network: Network) -> dict[str, Any]:
         "loss": made.loss.name,
         "loss_settings": made.loss.settings,
         "activation": made.activation.name,
+        "options": made.options,
         "own": [name for name in ("loss", "activation") if not is_ours(getattr(made, name))],
         "encoding": network.encoding,
         "target_scaling": network.target_scaling and network.target_scaling._asdict(),
@@ -61,7 +62,8 @@ def network_from(state: Mapping[str, Any], declared: Mapping[str, Any]) -> Netwo
     if (settings := tuple(state.get("loss_settings", loss.settings))) != loss.settings:
         loss = replace(loss, settings=settings)
     activation = own.get("activation", state["activation"])
-    network = Network(Architecture.checked(sizes, loss, activation, weights[0].dtype))
+    options = state.get("options", {})
+    network = Network(Architecture.checked(sizes, loss, activation, weights[0].dtype, **options))
     restore(network, state)
     network.encoding, targets = state["encoding"], state.get("target_scaling")
     network.target_scaling = targets and Scaling(**targets)

@@ -4,15 +4,15 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any
 
 from fastopt.rules.elementwise import check_elementwise
-from fastopt.support.ranges import BELOW_ONE, NON_NEGATIVE, Range
+from fastopt.support.ranges import BELOW_ONE, NON_NEGATIVE, range_of
 from fastopt.support.scalar import fresh_scalar, scalar
 
 Numbers = tuple[float, ...]
 
-# Every rule has these. kernels/recipe.py reads all but the last, in this order.
+# Every rule has these. kernels/update/recipe.py reads all but the last, in this order.
 COMMON_SETTINGS = {
     "weight_decay": 0.0,
     "decoupled_weight_decay": False,
@@ -23,8 +23,6 @@ COMMON_SETTINGS = {
 }
 STATE_DTYPES = ("float32", "bfloat16", "int8")
 AVERAGE = "ema"  # the slot of the weight average
-
-_FINITE = Range(-1.7e308)
 
 
 def dtype_name(dtype: Any) -> str:
@@ -156,5 +154,4 @@ class Rule:
             return bool(value)
         if name in COMMON_SETTINGS or name == "lr":
             return NON_NEGATIVE.check(name, value)
-        ranges = [r for r in get_args(self._declared[name].annotation) if isinstance(r, Range)]
-        return (ranges[0] if ranges else _FINITE).check(name, value)
+        return range_of(self._declared[name].annotation).check(name, value)

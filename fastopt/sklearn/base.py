@@ -17,14 +17,20 @@ from fastopt.models.errors import DataError
 from fastopt.models.mlp import MLP, network_of
 from fastopt.models.weighting import weigh
 from fastopt.optim.optimizer import Optimizer
-from fastopt.sklearn.conventions import convention_of, gradient_scale, reported_scale
+from fastopt.sklearn import lbfgs
+from fastopt.sklearn.conventions import convention_of, gradient_scale, reporter
 from fastopt.sklearn.solver import Plateau, initialise, make_optimizer
 from fastopt.sklearn.weights import adopt, blank_model, current_model, is_adopted
 from fastopt.train.errors import DivergenceError
 from fastopt.train.history import History
 from fastopt.train.loop import fit
 
-_SUPPORTED = {"activation": ("relu", "tanh"), "solver": ("adam", "sgd"), "loss": ("squared_error",)}
+
+def steps_by_batches(estimator: Any) -> bool:
+    """The condition for `partial_fit`."""
+    if estimator.solver == "lbfgs":
+        raise AttributeError("partial_fit needs solver='adam' or 'sgd', not 'lbfgs'")
+    return True
 
 
 @dataclass(repr=False, eq=False)
@@ -104,9 +110,6 @@ class BaseMLP(BaseEstimator):
 
     def _check_settings(self, incremental: bool) -> list[int]:
         self._validate_params()
-        for name, supported in _SUPPORTED.items():
-            if (value := getattr(self, name, supported[0])) not in supported:
-                raise ValueError(f"fastopt does not support {name}={value!r}; it has {supported}")
         if self.early_stopping and incremental:
             raise ValueError("partial_fit does not support early_stopping=True")
         hidden = list(np.atleast_1d(self.hidden_layer_sizes))
@@ -130,17 +133,23 @@ class BaseMLP(BaseEstimator):
                 raise ValueError(f"sample_weight has shape {arrays[2].shape}, not {(len(X),)}")
         random = check_random_state(self.random_state)
         if first:
-            model = blank_model([X.shape[1], *hidden, outputs], loss, self.activation, X.dtype)
+            dtype = np.float64 if self.solver == "lbfgs" else X.dtype
+            model = blank_model([X.shape[1], *hidden, outputs], loss, self.activation, dtype)
             initialise(model, random)
             self._start(model)
         else:
             model = current_model(self)
-            if model.sizes != (X.shape[1], *hidden, outputs):
-                raise ValueError(f"cannot go on training {model} with other layers or outputs")
+            if (model.sizes, model.loss) != ((X.shape[1], *hidden, outputs), loss):
+                raise ValueError(
+                    f"cannot go on training {model} with other layers, outputs or loss"
+                )
             if not hasattr(self, "_solver_state"):  # the weights were assigned, and never fitted
                 self._start(model)
         if model is not getattr(self, "_model", None):
             adopt(self, model)
+        if self.solver == "lbfgs":
+            self.n_iter_, self.loss_ = lbfgs.solve(self, model, Dataset(*arrays))
+            return self
         held_out = None
         if self.early_stopping:
             self._plateau = Plateau()  # an earlier fit was scored on other rows
@@ -180,12 +189,12 @@ class BaseMLP(BaseEstimator):
             for group, earlier in zip(saved["groups"], carried["groups"], strict=True):
                 group["steps"], group["slots"] = earlier["steps"], group["slots"] | earlier["slots"]
             optimizer.load_state_dict(saved)
-        reported = reported_scale(model)
+        report = reporter(model, data)
         self.n_iter_, epochs = 0, 1 if incremental else self.max_iter
 
         def end_epoch(history: History) -> bool:
             penalty = sum(np.square(w).sum() for w in self.coefs_) * self.alpha / 2 / batch_weight
-            self._record(history.loss[-1] * reported + float(penalty), len(data), held_out)
+            self._record(report(history.loss[-1]) + float(penalty), len(data), held_out)
             return self._adjust(optimizer)
 
         try:

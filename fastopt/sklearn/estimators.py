@@ -8,9 +8,10 @@ from sklearn import neural_network
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import column_or_1d
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 
-from fastopt.sklearn.base import BaseMLP
+from fastopt.sklearn.base import BaseMLP, steps_by_batches
 
 
 def _dense(y: Any) -> np.ndarray:
@@ -19,12 +20,13 @@ def _dense(y: Any) -> np.ndarray:
 
 
 class MLPClassifier(ClassifierMixin, BaseMLP):
-    """`sklearn.neural_network.MLPClassifier` for dense input, with the Adam and SGD solvers."""
+    """`sklearn.neural_network.MLPClassifier` for dense input."""
 
     classes_: np.ndarray
 
     _parameter_constraints = neural_network.MLPClassifier._parameter_constraints
 
+    @available_if(steps_by_batches)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Any:
         """One epoch over these rows. The first call must list all `classes`."""
         if classes is None and not hasattr(self, "classes_"):
@@ -75,19 +77,26 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class MLPRegressor(RegressorMixin, BaseMLP):
-    """`sklearn.neural_network.MLPRegressor` for dense input, with the Adam and SGD solvers."""
+    """`sklearn.neural_network.MLPRegressor` for dense input."""
 
     loss: str = "squared_error"
 
     _parameter_constraints = neural_network.MLPRegressor._parameter_constraints
 
+    @available_if(steps_by_batches)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """One epoch over these rows."""
         return self._fit(X, y, sample_weight, incremental=True)
 
     def _encode(self, y: np.ndarray, first: bool, incremental: bool, classes: Any) -> Any:
         y = _dense(y)
-        return y, "squared", 1 if y.ndim == 1 else y.shape[1]
+        if self.loss == "poisson" and (y < 0).any():
+            raise ValueError(f"loss='poisson' needs targets of 0 or more, got {y.min()}")
+        return (
+            y,
+            "poisson" if self.loss == "poisson" else "squared",
+            1 if y.ndim == 1 else y.shape[1],
+        )
 
     def _validation_score(self, X: np.ndarray, y: np.ndarray, weights: Any = None) -> float:
         return r2_score(y, self.model_.predict(X), sample_weight=weights)

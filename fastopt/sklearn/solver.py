@@ -25,9 +25,9 @@ def make_optimizer(settings: Any, model: MLP, batch_weight: float, lr: float) ->
 
 def initialise(model: MLP, random: np.random.RandomState) -> None:
     """The same draws as scikit-learn makes."""
-    named = model.named_params
+    named, spread = model.named_params, 2 if model.activation == "logistic" else 6
     for weights, biases in zip(named["weights"], named["biases"], strict=True):
-        bound = math.sqrt(6 / sum(weights.shape))
+        bound = math.sqrt(spread / sum(weights.shape))
         weights[...] = random.uniform(-bound, bound, weights.shape)
         biases[...] = random.uniform(-bound, bound, biases.shape)
 

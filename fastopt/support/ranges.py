@@ -2,8 +2,9 @@
 
 import math
 import operator
+import sys
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Range:
         return number
 
 
+FINITE = Range(-sys.float_info.max)
 NON_NEGATIVE = Range(0)
 BELOW_ONE = Range(0, 1)
 UP_TO_ONE = Range(0, 1, closed=True)
@@ -34,6 +36,11 @@ UP_TO_ONE = Range(0, 1, closed=True)
 NonNegative = Annotated[float, NON_NEGATIVE]
 BelowOne = Annotated[float, BELOW_ONE]
 UpToOne = Annotated[float, UP_TO_ONE]
+
+
+def range_of(annotation: Any) -> Range:
+    """The range that an annotation such as `BelowOne` carries, or else every finite number."""
+    return next((each for each in get_args(annotation) if isinstance(each, Range)), FINITE)
 
 
 def whole(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int:

@@ -18,6 +18,7 @@ class Stepper:
         rows: int,
         batch_size: int,
         batch: int,
+        step: int,
         unit_weight: float,
     ) -> None: ...
     def advance(self, rates: np.ndarray, losses: np.ndarray) -> int: ...

@@ -17,7 +17,7 @@ cdef class Stepper:
 
     cdef Engine engine
     cdef Worklist worklist
-    cdef int64_t rows, batch_size, rows_in
+    cdef int64_t rows, batch_size, rows_in, step
     cdef double unit_weight, batch_sum
     cdef readonly int64_t batch
     cdef readonly double refused_loss
@@ -25,11 +25,12 @@ cdef class Stepper:
     cdef public double loss_sum, ceiling
 
     def __cinit__(self, Engine engine not None, Worklist worklist not None, int64_t rows,
-                  int64_t batch_size, int64_t batch, double unit_weight):
+                  int64_t batch_size, int64_t batch, int64_t step, double unit_weight):
         """A batch's mean loss is its summed loss / (rows × unit_weight)."""
         worklist.check()
         self.engine, self.worklist, self.unit_weight = engine, worklist, unit_weight
         self.rows, self.batch_size, self.batch = rows, min(batch_size, rows), batch
+        self.step = step
 
     @property
     def rows_done(self):
@@ -57,6 +58,7 @@ cdef class Stepper:
                     break
                 if self.rows_in == 0:
                     self.batch_sum = 0
+                self.engine.job.step = self.step
                 self.batch_sum += self.engine.add_piece(
                     start + self.rows_in, count, 1 / (size * self.unit_weight),
                     self.rows_in == 0, self.rows_in + count == size,
@@ -75,6 +77,7 @@ cdef class Stepper:
                     losses[steps] = loss
                     self.loss_sum += loss * size
                     self.batch += 1
+                    self.step += 1
                     steps += 1
                 effort += (count + 8) * self.engine.job.values
                 if effort > 100000:  # the tiniest steps cost little more than reading the clock

@@ -32,8 +32,8 @@ def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
         )
         if optimizer.clip:
             optimizer.clip.attach(table)
-        unit = network.unit_weight(weighting)
-        stepper = Stepper(engine, table, loader.rows, loader.batch_size, cursor.batch, unit)
+        unit, place = network.unit_weight(weighting), (cursor.batch, optimizer.steps)
+        stepper = Stepper(engine, table, loader.rows, loader.batch_size, *place, unit)
         stepper.loss_sum, stepper.ceiling = progress.loss_sum, progress.ceiling or math.inf
         count = 256 if progress.ceiling else 1
         while cursor.batch < len(loader):

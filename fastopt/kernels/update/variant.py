@@ -54,7 +54,7 @@ class Variant:
         self.denormals = denormals
         compact = next((f for f in FORMATS[3:] if f and f.name == state_dtype), None)
         self.specs: dict[int, Spec] = {}
-        # For _table.pyx: by a parameter's format number, those of all operands, and the kernel.
+        # For _worklist.pyx: by a parameter's format number, those of all operands, and the kernel.
         self.numbers: dict[int, bytes] = {}
         self.cpu_kernels: dict[int, int] = {}
         for number, param in enumerate(FORMATS):
