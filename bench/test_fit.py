@@ -82,7 +82,8 @@ def test_other_shapes(benchmark, scale, tmp_path, sizes, batch_size):
     X = rng.standard_normal((rows, sizes[0]), np.float32)
     y = (X[:, : max(sizes[-1], 2)] + rng.gumbel(size=(rows, max(sizes[-1], 2)))).argmax(axis=1)
     data = fo.Dataset(X, y if sizes[-1] > 1 else y.astype(np.float32)).save(tmp_path / "data")
-    run(benchmark, data, sizes, batch_size, {BEST: 1}, family="other shapes")
+    target = {32: 1.5, 200: 1.25}.get(batch_size, 1) if weights > 10**6 else 1
+    run(benchmark, data, sizes, batch_size, {BEST: target}, family="other shapes")
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -172,13 +172,17 @@ def test_a_target_out_of_range_is_named(loss, bad):
 
 def test_bad_settings_are_named():
     with pytest.raises(ValueError, match=r"q must be in \[0, 1\]"):
-        fo.losses.quantile(q=90)
+        fo.losses.quantile(90)
+    with pytest.raises(ValueError, match=r"delta must be in \(0, inf\)"):
+        fo.losses.huber(delta=0)
     with pytest.raises(TypeError, match="no setting width; it has delta"):
         fo.losses.huber(width=1)
     with pytest.raises(TypeError, match="width has none"):
         fo.Loss("mine", log_cosh_slope, log_cosh_slope)
     with pytest.raises(TypeError, match="the loss mine does not compile"):
-        fo.MLP([1, 1], fo.Loss("mine", lambda z, y: open(z), lambda z, y: z)).predict([1])  # noqa: SIM115
+        fo.MLP([1, 1], fo.Loss("mine", lambda z, y: softplus(z), lambda z, y: squashed(z))).predict(
+            [1]
+        )
 
 
 def test_an_activation_that_is_undefined_at_zero_ignores_the_padding():
@@ -210,6 +214,63 @@ def test_a_checkpoint_knows_your_own_declarations(rng, tmp_path):
     train(1, tmp_path / "run")
     assert_array_equal(train(3, tmp_path / "run"), train(3))
     namesake = fo.Activation("softplus", lambda z: 2 * z, lambda z: 2.0)
-    for changed in ({"loss": OWN_LOSS(width=3)}, {"activation": namesake}):
-        with pytest.raises(ValueError, match="model"):
-            train(4, tmp_path / "run", **changed)
+    with pytest.raises(ValueError, match="width=3"):
+        train(4, tmp_path / "run", loss=OWN_LOSS(width=3))
+    with pytest.raises(ValueError, match="what your activation gives"):
+        train(4, tmp_path / "run", activation=namesake)
+    with pytest.raises(ValueError, match="softplus, gives other values"):
+        fo.MLP.load(tmp_path / "run", OWN_LOSS, namesake)
+
+
+GAIN = 1.0
+
+
+def test_a_new_declaration_reads_its_globals_anew(monkeypatch):
+    functions = lambda z: GAIN * z, lambda z: GAIN
+    for gain in (2.0, 3.0):
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        model = fo.MLP([1, 1, 1], "squared", fo.Activation("gain", *functions))
+        model.params = [[[1]], [0], [[1]], [0]]
+        assert model.predict([1]) == gain
+
+
+def test_a_slope_that_does_not_match_is_refused():
+    for slope in (lambda z, y: 2 * (y - z), lambda z, y: z - y):
+        with pytest.raises(ValueError, match="the slope of the loss mine is"):
+            fo.Loss("mine", lambda z, y: (z - y) ** 2, slope)
+    with pytest.raises(ValueError, match="the slope of the activation mine is"):
+        fo.Activation("mine", lambda z: math.tanh(z), lambda z: 1 - z * z)
+    with pytest.raises(TypeError, match="gives None"):
+        fo.Activation("mine", lambda z: max(z, 0), lambda z: 1 if z > 0 else None)
+    with pytest.raises(TypeError, match=r"must take z, y and then \['a', 'b'\]"):
+        fo.Loss("mine", lambda z, y, a=1, b=1: a * z + b, lambda z, y, b, a: a)
+    rounding = fo.Activation("round", lambda z: np.rint(z), lambda z: 1, exact=False)
+    model = fo.MLP([1, 1, 1], "squared", rounding)
+    model.params = [[[1]], [0], [[1]], [0]]
+    assert model.loss_and_grad([2.25], [0])[1][0] == 2 * 2 * 2.25
+
+
+def picky(z, y):
+    if y == 7:
+        raise ValueError("seven")
+    return z * y
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_function_that_raises_gives_no_result():
+    with pytest.raises(FloatingPointError):
+        fo.MLP([1, 1], fo.Loss("picky", picky, lambda z, y: y)).evaluate(fo.Dataset([1, 1], [1, 7]))
+
+
+def test_labels_have_no_chances_without_a_link():
+    model = fo.MLP([1, 1], fo.Loss("plain", lambda z, y: z * y, lambda z, y: y, task="labels"))
+    with pytest.raises(ValueError, match="no probabilities"):
+        model.predict_proba([1])
+
+
+def test_a_spike_of_the_poisson_loss_is_not_divergence():
+    X, y = np.float32([1] * 300 + [30]), np.full(301, 1000)
+    model = fo.MLP([1, 1], "poisson")
+    model.params = [[[0]], [0]]
+    loader = fo.Loader(fo.Dataset(X, y), 1, shuffle=False)
+    assert fo.fit(model, fo.Adam(model.params, 0.003), loader).loss[0] > 1e8

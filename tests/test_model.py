@@ -91,6 +91,21 @@ def test_any_shape_with_sample_weights(sizes, loss, activation, rows, threads):
     check_gradients(*problem(sizes, loss, rows, activation=activation, dtype="float64"), weights)
 
 
+@given(
+    sizes=st.sampled_from(
+        [[1, 600, 1000, 1], [9000, 33, 1], [17, 401, 700, 130, 3], [3, 9000, 1, 9000, 40]]
+    ),
+    activation=st.sampled_from(["relu", "tanh"]),
+    rows=st.sampled_from([1, 2, 3, 7, 24, 33, 60, 390]),
+    threads=st.sampled_from([1, 2, 3, 16]),
+)
+def test_wide_layers_that_threads_share_by_columns(sizes, activation, rows, threads):
+    fo.set_num_threads(threads)
+    model, X, y = problem(sizes, "squared", rows, activation=activation, dtype="float64")
+    check_gradients(model, X, y)
+    assert_allclose(model.predict(X).reshape(rows, -1), autograd(model, X, y)[0], atol=1e-11)
+
+
 @pytest.mark.parametrize("features", ["+avx,+avx2,+fma", ""])
 def test_narrower_vector_units(python, features):
     from fastopt.kernels.linalg.tiles import VECTOR_BYTES
@@ -101,6 +116,7 @@ def test_narrower_vector_units(python, features):
         from tests.test_model import check_gradients, problem
         check_gradients(*problem([19, 70, 33, 1], rows=101))
         check_gradients(*problem([19, 70, 5], "softmax", activation="tanh"))
+        check_gradients(*problem([90, 901, 600, 5], "softmax", rows=21))
         print(fo.kernels.linalg.tiles.VECTOR_BYTES)
     """
     width = python(program, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features)
@@ -237,7 +253,7 @@ def test_prediction_names_a_bad_value(bad):
 
 
 def test_bad_arguments():
-    with pytest.raises(ValueError, match="loss must be one of logistic, softmax, squared"):
+    with pytest.raises(ValueError, match="loss must be one of .*softmax, squared or a Loss"):
         fo.MLP([3, 1], loss="hinge")
     with pytest.raises(ValueError, match="softmax needs two outputs"):
         fo.MLP([3, 1], loss="softmax")

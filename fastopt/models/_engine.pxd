@@ -13,6 +13,7 @@ cdef struct Plan:
     int64_t stage
     int64_t rows  # of this tile
     int64_t first_tile  # of the shard's rows, so gradients start from zero
+    int64_t part, parts  # threads that share this call, each taking some columns
     int64_t step  # of the optimizer, for what is random; -1 for nothing random
     double loss_sum
     double scale  # of the gradient
@@ -43,6 +44,7 @@ cdef struct Op:
     int64_t gradient_row
     size_t scratch
     int64_t flags
+    int64_t splits  # whether its kernel heeds `part`
     int64_t salt
     size_t settings  # float64s
 
@@ -63,6 +65,7 @@ cdef struct Pass:
     int64_t tile_rows
     int64_t shard_rows  # the fewest rows that are worth another thread
     int64_t piece_rows  # the most rows that a shard sums in the model's own precision
+    int64_t split_rows, split_team  # up to so many rows, so many threads share each layer instead
     int64_t max_shards
     int64_t x, x_stride, y_stride
     const Strip* strips
@@ -83,6 +86,7 @@ cdef struct Pass:
     const Positions* order
 
     int64_t position, count, team, step
+    int64_t parts, shared_op
     double scale
     char* out
     bint linked, first_piece, last_piece, finite

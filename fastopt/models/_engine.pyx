@@ -84,11 +84,34 @@ cdef inline Op* ops_of(Pass* job, Plan* plan, int64_t member) noexcept nogil:
 cdef Plan* begin_shard(Pass* job, int64_t shard, int64_t* start, int64_t* stop) noexcept nogil:
     cdef Plan* plan = <Plan*>(job.shards + shard * job.shard_bytes)
     plan.loss_sum, plan.scale, plan.first_tile, plan.step = 0, job.scale, True, job.step
+    plan.part, plan.parts = 0, 1
     plan.class_weights, plan.classes = <size_t>job.class_weights, job.classes
     start[0], stop[0] = job.count * shard // job.team, job.count * (shard + 1) // job.team
     if job.sample_weights == NULL:
         fill(<char*>plan.sample_weights, min(job.tile_rows, stop[0] - start[0]), job.itemsize, 1)
     return plan
+
+
+cdef void part_task(void* argument, int64_t part) noexcept nogil:
+    """Some columns of the first shard's op, with this shard's scratch memory."""
+    cdef Pass* job = <Pass*>argument
+    cdef Plan* first = <Plan*>job.shards
+    cdef Plan* plan = <Plan*>(job.shards + part * job.shard_bytes)
+    cdef Op op = ops_of(job, first, 0)[job.shared_op]
+    op.plan, op.scratch = <size_t>plan, ops_of(job, plan, 0)[job.shared_op].scratch
+    plan.part, plan.parts = part, job.parts
+    if part:
+        plan.stage, plan.rows, plan.first_tile = first.stage, first.rows, first.first_tile
+    (<Kernel>op.kernel)(<int64_t*>&op)
+
+
+cdef inline void share(Pass* job, Plan* plan, Op* op, int64_t stage) noexcept nogil:
+    if job.parts > 1 and op.splits:
+        plan.stage, job.shared_op = stage, op - ops_of(job, plan, 0)
+        run_tasks(part_task, job, job.parts, job.parts)
+        plan.parts = 1
+    else:
+        call(plan, op, stage)
 
 
 cdef void gradient_task(void* argument, int64_t shard) noexcept nogil:
@@ -102,10 +125,10 @@ cdef void gradient_task(void* argument, int64_t shard) noexcept nogil:
         for member in range(job.members):
             ops = ops_of(job, plan, member)
             for at in range(job.layers):
-                call(plan, ops + at, FORWARD)
+                share(job, plan, ops + at, FORWARD)
             call(plan, ops + job.layers, SCORE)
             for at in reversed(range(job.layers)):
-                call(plan, ops + at, BACKWARD)
+                share(job, plan, ops + at, BACKWARD)
         plan.first_tile = False
         start += plan.rows
 
@@ -138,7 +161,7 @@ cdef void predict_tile(Pass* job, Plan* plan) noexcept nogil:
     for member in range(job.members):
         ops, factor = ops_of(job, plan, member), 1.0 / job.members if member == job.members - 1 else 1.0
         for at in range(job.layers):
-            call(plan, ops + at, PREDICT)
+            share(job, plan, ops + at, PREDICT)
         if member and job.itemsize == 4:
             blend(<float*>first.x, <const float*>ops[job.layers].x, count, factor)
         elif member:
@@ -216,6 +239,7 @@ cdef class Engine:
         job.max_shards, job.shard_bytes = workspace.shards.shape
         job.itemsize, job.members, job.layers = workspace.itemsize, workspace.members, workspace.layers
         job.tile_rows, job.shard_rows = workspace.tile_rows, workspace.shard_rows
+        job.split_rows, job.split_team = workspace.split_rows, workspace.split_team
         job.piece_rows, job.y_stride = workspace.piece_rows, workspace.target_stride
         job.x, job.x_stride = workspace.inputs.start, workspace.inputs.stride // job.itemsize
         job.strips, job.strip_count = <Strip*>data_of(workspace.strips), len(workspace.strips)
@@ -260,7 +284,9 @@ cdef class Engine:
         cdef double loss_sum = 0
         cdef int64_t shard
         job.position, job.count, job.scale = position, count, scale
-        job.team = max(<int64_t>1, min(job.max_shards, count // job.shard_rows))
+        job.team, job.parts = max(<int64_t>1, min(job.max_shards, count // job.shard_rows)), 1
+        if count <= job.split_rows:
+            job.team, job.parts = 1, job.split_team
         run_tasks(task, job, job.team, job.team)
         for shard in range(job.team):
             loss_sum += (<Plan*>(job.shards + shard * job.shard_bytes)).loss_sum

@@ -1,6 +1,6 @@
 """What an activation consists of, and the layer that applies one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -8,45 +8,45 @@ from typing import Any
 import numpy as np
 
 from fastopt.kernels.linalg.matmul import size_of
+from fastopt.models.declaration import Declaration
 from fastopt.models.layer import Layer, Placed, Space, Tile
-from fastopt.models.ops import FORWARD, PREDICT, read_op
-from fastopt.runtime.compiler import compile_kernel, explaining
+from fastopt.models.ops import FORWARD, PREDICT, enter_users_code, leave_users_code, read_op
+from fastopt.runtime.compiler import compile_kernel
 from fastopt.runtime.intrinsics import pointer
 from fastopt.support.scalar import fresh_scalar
 
 
 @dataclass(frozen=True, repr=False)
-class Activation(Layer):
+class Activation(Declaration, Layer):
     """Two functions of one number, which Numba compiles: `value(z)` and its derivative `slope(z)`.
 
     They are compiled side by side, so what they share is worked out once. `one_sided` says that
-    negative inputs give about zero, which calls for larger initial weights.
+    negative inputs give about zero, which calls for larger initial weights. The slope is checked
+    against the value, unless `exact` is false.
     """
 
-    name: str
-    value: Callable[[float], float]
-    slope: Callable[[float], float]
     one_sided: bool = False
 
     def __repr__(self) -> str:
         return self.name
 
     def kernel(self, dtype: Any) -> int:
-        with explaining(f"the activation {self.name}"):
-            return _kernel(self, dtype)
+        with self._compiling():
+            return _kernel(self, self.token, dtype)
 
     def place(self, space: Space, x: Tile, params: Mapping[str, np.ndarray]) -> Placed:
         return Placed(space.tile(x.width), {})
 
 
 @cache
-def _kernel(activation: Activation, dtype: Any) -> int:
+def _kernel(activation: Activation, token: object, dtype: Any) -> int:
     value, slope = fresh_scalar(activation.value), fresh_scalar(activation.slope)
 
     def run(words: Any) -> None:
         op, plan = read_op(words)
         x, z = pointer(op.x, dtype), pointer(op.z, dtype)
         count = plan.rows * op.x_row // size_of(dtype)
+        loss_sum = enter_users_code(op)
         if plan.stage == PREDICT:
             for at in range(count):
                 z[at] = value(x[at])
@@ -56,5 +56,6 @@ def _kernel(activation: Activation, dtype: Any) -> int:
         else:
             for at in range(count):
                 x[at] *= z[at]
+        leave_users_code(op, loss_sum)
 
     return compile_kernel(run, f"{activation.name}_{dtype.__name__}", (value, slope))

@@ -34,12 +34,14 @@ def _chosen(what: str, given: Any, kind: type[Declared], known: dict[str, Declar
     return known[given]
 
 
-def is_ours(declared: Loss | Activation) -> bool:
+def _is_ours(declared: Loss | Activation) -> bool:
     """Whether its name, with any settings, is enough to make it again."""
     if isinstance(declared, Activation):
         return ACTIVATIONS.get(declared.name) == declared
     known = LOSSES.get(declared.name)
-    return known is not None and replace(known, settings=declared.settings) == declared
+    return known is declared or (
+        known is not None and replace(known, settings=declared.settings) == declared
+    )
 
 
 def as_given(declared: Loss | Activation) -> Any:
@@ -92,6 +94,12 @@ class Architecture:
         """The arguments that have defaults, where they differ from them."""
         pairs = ((each, getattr(self, each.name)) for each in _OPTIONS)
         return {each.name: value for each, value in pairs if value != each.default}
+
+    @property
+    def own(self) -> dict[str, Loss | Activation]:
+        """Its loss and activation, if they are the user's."""
+        both: dict[str, Loss | Activation] = {"loss": self.loss, "activation": self.activation}
+        return {what: each for what, each in both.items() if not _is_ours(each)}
 
     def __str__(self) -> str:
         shown = {"loss": as_given(self.loss), "activation": as_given(self.activation)}

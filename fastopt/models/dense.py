@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from fastopt.kernels.linalg.matmul import DEPTH, multiply, size_of, transpose, vectors_in
-from fastopt.kernels.linalg.tiles import GATE, KEEP, RECTIFY, Product, dot, total_of
+from fastopt.kernels.linalg.tiles import GATE, KEEP, RECTIFY, VECTOR_BYTES, Product, dot, total_of
 from fastopt.models.layer import Layer, Placed, Space, Tile, padded
 from fastopt.models.ops import BACKWARD, read_op
 from fastopt.runtime.compiler import compile_kernel, compiled
 from fastopt.runtime.devices import CACHE_LINE
 from fastopt.runtime.intrinsics import pointer
+from fastopt.support.scalar import scalar
 
 _RECTIFIES, _GATES, _PASSES_BACK = 1, 2, 4
+_WORTH_SPLITTING = 8192  # weights
 
 
 @dataclass(frozen=True)
@@ -49,106 +51,160 @@ class Dense(Layer):
         gradient = space.reserve((self.inputs + 1) * row)  # the weights' rows, then the biases'
         transposed = padded(self.outputs * size) // size * x.stride * x.wants_gradient
         flags = _RECTIFIES * self.rectifies | _GATES * x.rectified | _PASSES_BACK * x.wants_gradient
-        fields = {"gradient": gradient, "gradient_row": row, "scratch": space.reserve(transposed)}
+        fields: dict[str, Any] = {"gradient": gradient, "gradient_row": row}
+        fields["scratch"] = space.reserve(transposed)
         gradients = {"weights": (gradient, row), "biases": (gradient + self.inputs * row, row)}
-        return Placed(
-            z._replace(rectified=self.rectifies), {**fields, **params, "flags": flags}, gradients
-        )
+        fields |= {
+            **params,
+            "flags": flags,
+            "splits": self.inputs * self.outputs >= _WORTH_SPLITTING,
+        }
+        return Placed(z._replace(rectified=self.rectifies), fields, gradients)
+
+
+@scalar
+def _own_columns(dtype: Any, plan: Any, count: int) -> tuple[int, int]:
+    """The first of this thread's columns, and how many. No two threads share a cache line."""
+    if plan.parts == 1:
+        return 0, count
+    line = CACHE_LINE // size_of(dtype)
+    lines = (count + line - 1) // line
+    first, stop = lines * plan.part // plan.parts, lines * (plan.part + 1) // plan.parts
+    return first * line, min(stop * line, count) - first * line
 
 
 @compiled
-def _forward(dtype: Any, plan: Any, op: Any) -> None:
+def _forward(dtype: Any, plan: Any, op: Any, first: int, count: int) -> None:
+    """For `count` columns of Z."""
     size = size_of(dtype)
+    at = first * size
     if op.z_row == size:
         z, bias = pointer(op.z, dtype), pointer(op.biases, dtype)[0]
         for i in range(plan.rows):
             z[i] = bias + dot(dtype, op.x + i * op.x_row, op.weights, op.inputs)
         return
     product = Product(
-        rows=plan.rows, vectors=vectors_in(dtype, op.outputs), depth=op.inputs,
+        rows=plan.rows, vectors=vectors_in(dtype, count), depth=op.inputs,
         a=op.x, a_row=op.x_row, a_step=size,
-        b=op.weights, b_step=op.outputs * size,
-        c=op.z, c_row=op.z_row, start=op.biases, start_row=0,
+        b=op.weights + at, b_step=op.outputs * size,
+        c=op.z + at, c_row=op.z_row, start=op.biases + at, start_row=0,
         finish=RECTIFY if op.flags & _RECTIFIES else KEEP,
     )  # fmt: skip
     multiply(dtype, product, plan.panel_scratch)
 
 
 @compiled
-def _add_gradient(dtype: Any, plan: Any, op: Any) -> None:
-    """dW += Xᵀ·dZ and db += Σ dZ."""
-    size, first, zeros = size_of(dtype), plan.first_tile, plan.constants + CACHE_LINE
-    biases, so_far = op.gradient + op.inputs * op.gradient_row, zeros if first else op.gradient
+def _add_gradient(dtype: Any, plan: Any, op: Any, first: int, count: int) -> None:
+    """dW += Xᵀ·dZ for `count` columns of X. With the last of them, db += Σ dZ."""
+    size, fresh, zeros = size_of(dtype), plan.first_tile, plan.constants + CACHE_LINE
+    x, gradient = op.x + first * size, op.gradient + first * op.gradient_row
+    biases, so_far = op.gradient + op.inputs * op.gradient_row, zeros if fresh else gradient
+    owns_biases = first + count == op.inputs
     if op.z_row == size:  # one output: dWᵀ = dZᵀ·X keeps the vectors full
         db = pointer(biases, dtype)
-        total = total_of(pointer(op.z, dtype), plan.rows) + (0.0 if first else db[0])
+        total = total_of(pointer(op.z, dtype), plan.rows) + (0.0 if fresh else db[0])
         product = Product(
-            rows=1, vectors=vectors_in(dtype, op.inputs), depth=plan.rows,
+            rows=1, vectors=vectors_in(dtype, count), depth=plan.rows,
             a=op.z, a_row=0, a_step=size,
-            b=op.x, b_step=op.x_row,
-            c=op.gradient, c_row=0, start=so_far, start_row=0, finish=KEEP,
+            b=x, b_step=op.x_row,
+            c=gradient, c_row=0, start=so_far, start_row=0, finish=KEEP,
         )  # fmt: skip
         multiply(dtype, product, plan.panel_scratch)
-        db[0] = total  # last, because it lies in the slack of dW
+        if owns_biases:
+            db[0] = total  # last, because it lies in the slack of dW
         return
     vectors = vectors_in(dtype, op.outputs)
     product = Product(
-        rows=op.inputs, vectors=vectors, depth=plan.rows,
-        a=op.x, a_row=size, a_step=op.x_row,
+        rows=count, vectors=vectors, depth=plan.rows,
+        a=x, a_row=size, a_step=op.x_row,
         b=op.z, b_step=op.z_row,
-        c=op.gradient, c_row=op.gradient_row,
-        start=so_far, start_row=0 if first else op.gradient_row, finish=KEEP,
+        c=gradient, c_row=op.gradient_row,
+        start=so_far, start_row=0 if fresh else op.gradient_row, finish=KEEP,
     )  # fmt: skip
     multiply(dtype, product, plan.panel_scratch)
-    product = Product(
-        rows=1, vectors=vectors, depth=plan.rows,
-        a=plan.constants, a_row=0, a_step=0,
-        b=op.z, b_step=op.z_row,
-        c=biases, c_row=0, start=zeros if first else biases, start_row=0, finish=KEEP,
-    )  # fmt: skip
-    multiply(dtype, product, plan.panel_scratch)
+    if owns_biases:
+        product = Product(
+            rows=1, vectors=vectors, depth=plan.rows,
+            a=plan.constants, a_row=0, a_step=0,
+            b=op.z, b_step=op.z_row,
+            c=biases, c_row=0, start=zeros if fresh else biases, start_row=0, finish=KEEP,
+        )  # fmt: skip
+        multiply(dtype, product, plan.panel_scratch)
 
 
 @compiled
-def _pass_back(dtype: Any, plan: Any, op: Any) -> None:
-    """X becomes dZ·Wᵀ, or zero where a ReLU had zeroed it."""
+def _back_by_dots(dtype: Any, plan: Any, op: Any, weights: int, count: int) -> None:
+    size = size_of(dtype)
+    for j in range(count):
+        for i in range(plan.rows):
+            value = dot(dtype, op.z + i * op.z_row, weights + j * op.outputs * size, op.outputs)
+            pointer(plan.spare_tile + i * op.x_row, dtype)[j] = value
+
+
+@compiled
+def _back_by_flipping(dtype: Any, plan: Any, op: Any, weights: int, count: int) -> None:
+    """As (W·dZᵀ)ᵀ, which transposes the rows and not the weights."""
+    size, vectors = size_of(dtype), vectors_in(dtype, plan.rows)
+    row = vectors * VECTOR_BYTES
+    result = op.scratch + vectors_in(dtype, op.outputs) * VECTOR_BYTES // size * row
+    transpose(dtype, (op.z, op.z_row), plan.rows, op.outputs, (op.scratch, row))
+    product = Product(
+        rows=count, vectors=vectors, depth=op.outputs,
+        a=weights, a_row=op.outputs * size, a_step=size,
+        b=op.scratch, b_step=row,
+        c=result, c_row=row, start=plan.constants + CACHE_LINE, start_row=0, finish=KEEP,
+    )  # fmt: skip
+    multiply(dtype, product, plan.panel_scratch)
+    transpose(dtype, (result, row), count, plan.rows, (plan.spare_tile, op.x_row))
+
+
+@compiled
+def _pass_back(dtype: Any, plan: Any, op: Any, first: int, count: int) -> None:
+    """`count` columns of X become those of dZ·Wᵀ, or zero where a ReLU had zeroed them."""
     size, gates = size_of(dtype), op.flags & _GATES
-    few = plan.rows <= 2 and op.outputs >= 64  # transposing would cost more than it saves
-    gates_later = gates and (few or op.outputs > DEPTH)
-    target = plan.spare_tile if gates_later else op.x
-    if few:
-        for j in range(op.inputs):
-            row = op.weights + j * op.outputs * size
-            for i in range(plan.rows):
-                value = dot(dtype, op.z + i * op.z_row, row, op.outputs)
-                pointer(target + i * op.x_row, dtype)[j] = value
+    own, weights = op.x + first * size, op.weights + first * op.outputs * size
+    flipped_rows = vectors_in(dtype, plan.rows) * VECTOR_BYTES // size
+    if plan.rows <= 2 and op.outputs >= 64:  # transposing would cost more than it saves
+        _back_by_dots(dtype, plan, op, weights, count)
+    elif 2 * flipped_rows * (op.outputs + count) <= count * op.outputs:  # so it fits the scratch
+        _back_by_flipping(dtype, plan, op, weights, count)
     else:
         # Only a shard's last tile can be short, so the first has transposed them for the rest.
         if op.outputs > 1 and plan.first_tile:
-            transpose(dtype, op.weights, op.inputs, op.outputs, op.scratch, op.x_row)
+            transpose(
+                dtype, (weights, op.outputs * size), count, op.outputs, (op.scratch, op.x_row)
+            )
+        in_place = not gates or op.outputs <= DEPTH
         product = Product(
-            rows=plan.rows, vectors=vectors_in(dtype, op.inputs), depth=op.outputs,
+            rows=plan.rows, vectors=vectors_in(dtype, count), depth=op.outputs,
             a=op.z, a_row=op.z_row, a_step=size,
-            b=op.scratch if op.outputs > 1 else op.weights, b_step=op.x_row,
-            c=target, c_row=op.x_row, start=plan.constants + CACHE_LINE, start_row=0,
-            finish=GATE if gates and not gates_later else KEEP,
+            b=op.scratch if op.outputs > 1 else weights, b_step=op.x_row,
+            c=own if in_place else plan.spare_tile, c_row=op.x_row,
+            start=plan.constants + CACHE_LINE, start_row=0,
+            finish=GATE if gates and in_place else KEEP,
         )  # fmt: skip
         multiply(dtype, product, plan.panel_scratch)
-    if gates_later:
-        x, incoming = pointer(op.x, dtype), pointer(target, dtype)
-        for at in range(plan.rows * op.x_row // size):
-            x[at] = incoming[at] * dtype(x[at] > 0)
+        if in_place:
+            return
+    for i in range(plan.rows):
+        at = i * op.x_row
+        x, incoming = pointer(own + at, dtype), pointer(plan.spare_tile + at, dtype)
+        for j in range(count):
+            x[j] = incoming[j] * dtype((x[j] > 0) | (not gates))
 
 
 @cache
 def _kernel(dtype: Any) -> int:
     def run(words: Any) -> None:
         op, plan = read_op(words)
-        if plan.stage != BACKWARD:
-            _forward(dtype, plan, op)
-            return
-        _add_gradient(dtype, plan, op)
-        if op.flags & _PASSES_BACK:
-            _pass_back(dtype, plan, op)
+        # Backward, a thread reads and writes only its own columns of X, so it waits for no other.
+        backward = plan.stage == BACKWARD
+        first, count = _own_columns(dtype, plan, op.inputs if backward else op.outputs)
+        if count and not backward:
+            _forward(dtype, plan, op, first, count)
+        elif count:
+            _add_gradient(dtype, plan, op, first, count)
+            if op.flags & _PASSES_BACK:
+                _pass_back(dtype, plan, op, first, count)
 
     return compile_kernel(run, f"dense_{dtype.__name__}")

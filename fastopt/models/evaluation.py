@@ -32,14 +32,10 @@ def _outputs(
             yield slice(start, stop), values, loss_sum
 
 
-def _predicts_by_link(network: Network) -> bool:
-    return not network.task.has_labels and network.loss.has_link
-
-
 def predictions(network: Network, data: Dataset) -> np.ndarray:
     task = network.task
     out = np.empty((len(data), network.targets), np.int64 if task.has_labels else network.dtype)
-    for rows, values, _ in _outputs(network, data, _predicts_by_link(network)):
+    for rows, values, _ in _outputs(network, data, network.loss.links_to_amounts):
         out[rows] = task.decide(values)
     return out[:, 0] if network.targets == 1 else out
 
@@ -57,7 +53,7 @@ def probabilities(network: Network, data: Dataset) -> np.ndarray:
 def metrics_of(network: Network, data: Dataset, weighting: Weighting) -> dict[str, float]:
     metrics, total = network.task.metrics(len(data), network.outputs), 0.0
     labels = data.select(*range(1, len(data.sources)))
-    for rows, values, loss_sum in _outputs(network, data, _predicts_by_link(network), weighting):
+    for rows, values, loss_sum in _outputs(network, data, network.loss.links_to_amounts, weighting):
         y, *given = labels[rows]
         weights = given[0].ravel().astype(np.float64) if given else None
         for metric in metrics:

@@ -10,9 +10,11 @@ import numpy as np
 
 from fastopt.kernels.linalg.matmul import size_of
 from fastopt.kernels.linalg.tiles import total_of
-from fastopt.models.ops import LINK, LOSS_SUM, SCALE, read_op
+from fastopt.models import probes
+from fastopt.models.declaration import Declaration
+from fastopt.models.ops import LINK, SCALE, enter_users_code, leave_users_code, read_op
 from fastopt.models.tasks import TASKS, Task
-from fastopt.runtime.compiler import compile_kernel, compiled, explaining
+from fastopt.runtime.compiler import compile_kernel, compiled
 from fastopt.runtime.intrinsics import pointer
 from fastopt.support.ranges import Range, range_of
 from fastopt.support.scalar import fresh_scalar, scalar
@@ -27,10 +29,15 @@ def _any(y: float) -> bool:
 
 
 @cache
+def _further_arguments(function: Callable[..., float]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())[2:]
+
+
+@cache
 def _declared_settings(value: Callable[..., float]) -> dict[str, tuple[float, Range]]:
     """The default and the range of each argument after the score and the target."""
     declared = {}
-    for each in list(inspect.signature(value).parameters.values())[2:]:
+    for each in _further_arguments(value):
         if each.default is each.empty:
             raise TypeError(f"a loss's setting needs a default, and {each.name} has none")
         declared[each.name] = each.default, range_of(each.annotation)
@@ -38,7 +45,7 @@ def _declared_settings(value: Callable[..., float]) -> dict[str, tuple[float, Ra
 
 
 @dataclass(frozen=True, repr=False)
-class Loss:
+class Loss(Declaration):
     """Functions of one score z and its target y, which Numba compiles.
 
     value(z, y, *settings), and slope(z, y, *settings), its derivative by z. They are compiled side
@@ -47,11 +54,9 @@ class Loss:
     link(z): the prediction that a score stands for. With labels, it is the chance of a 1.
     accepts(y): whether a target is valid. `needs` says the same in words, for the error.
     task: "regression", or "labels" from 0 to 1. It decides the predictions and the metrics.
+    exact: if false, the slope is not checked against the value.
     """
 
-    name: str
-    value: Callable[..., float]
-    slope: Callable[..., float]
     _: KW_ONLY
     link: Callable[[float], float] = _unchanged
     accepts: Callable[[float], bool] = _any
@@ -69,12 +74,27 @@ class Loss:
         pairs = zip(declared.items(), given, strict=True)
         checked = tuple(limits.check(name, value) for (name, (_, limits)), value in pairs)
         object.__setattr__(self, "settings", checked)
+        if [each.name for each in _further_arguments(self.slope)] != list(declared):
+            raise TypeError(f"the slope of {self._title} must take z, y and then {list(declared)}")
+        super().__post_init__()
 
-    def __call__(self, **settings: float) -> Self:
+    def _points(self) -> list[probes.Point]:
+        has_labels = self.kind.has_labels
+        targets = [y for y in probes.TARGETS if self.accepts(y) and (y in (0, 1) or not has_labels)]
+        return [(z, y, *self.settings) for z in probes.SCORES for y in targets]
+
+    def behaviour(self) -> list[float]:
+        links = [self.link] if probes.is_users(self.link) else []
+        return super().behaviour() + probes.results(self._title, links, super()._points())
+
+    def __call__(self, *values: float, **settings: float) -> Self:
         named = self._named_settings()
+        if len(values) > len(named):
+            raise TypeError(f"{self._title} has {len(named)} settings, not {len(values)}")
+        settings = dict(**dict(zip(named, values, strict=False)), **settings)
         if unknown := sorted(settings.keys() - named):
             has = ", ".join(named) or "none"
-            raise TypeError(f"the {self.name} loss has no setting {unknown[0]}; it has {has}")
+            raise TypeError(f"{self._title} has no setting {unknown[0]}; it has {has}")
         return replace(self, settings=tuple((named | settings).values()))
 
     def _named_settings(self) -> dict[str, float]:
@@ -92,6 +112,11 @@ class Loss:
     def has_link(self) -> bool:
         return self.link is not _unchanged
 
+    @property
+    def links_to_amounts(self) -> bool:
+        """Whether it predicts numbers through a link, as exp gives a count."""
+        return self.has_link and not self.kind.has_labels
+
     def invalid(self, y: np.ndarray, outputs: int) -> tuple[np.ndarray, str]:
         """Which targets it does not accept, and why."""
         distinct = [] if self.accepts is _any else np.unique(y).tolist()
@@ -99,8 +124,8 @@ class Loss:
         return np.isin(y, refused) | (y != y), f"the {self.name} loss needs {self.needs}"
 
     def kernel(self, dtype: Any) -> int:
-        with explaining(f"the loss {self.name}"):
-            return _kernel(replace(self, settings=()), dtype)
+        with self._compiling():
+            return _kernel(replace(self, settings=(), exact=False), self.token, dtype)
 
     def tile_functions(self, dtype: Any) -> tuple[Any, Any]:
         """score(op, plan, losses, scales): each row's loss, and slopes × its scale in place of its
@@ -160,13 +185,15 @@ def _row_weights(dtype: Any, plan: Any, out: Any) -> None:
 
 
 @cache
-def _kernel(loss: Loss, dtype: Any) -> int:
+def _kernel(loss: Loss, token: object, dtype: Any) -> int:
     score, link = loss.tile_functions(dtype)
 
     def run(words: Any) -> None:
         op, plan = read_op(words)
+        loss_sum = enter_users_code(op)
         if plan.stage == LINK:
             link(op, plan)
+            leave_users_code(op, loss_sum)
             return
         floats, losses = pointer(op.plan, np.float64), pointer(plan.spare_tile, dtype)
         scales = pointer(plan.row_scratch, dtype)
@@ -178,7 +205,7 @@ def _kernel(loss: Loss, dtype: Any) -> int:
         score(op, plan, losses, scales)
         for i in range(plan.rows):
             losses[i] *= weights[i]
-        floats[LOSS_SUM] += total_of(losses, plan.rows)
+        leave_users_code(op, loss_sum + total_of(losses, plan.rows))
 
     parts = score, loss.value, loss.slope, loss.link, loss.accepts
     return compile_kernel(run, f"{loss.name}_loss_{dtype.__name__}", parts)

@@ -6,13 +6,13 @@ A literal would turn float32 into float64, so constants are cast with `type(z)`.
 from fastopt.kernels.elementary import exp, exp_negative, log1p_fraction, sigmoid
 from fastopt.models.loss import Loss
 from fastopt.models.softmax import Softmax
-from fastopt.support.ranges import BelowOne, NonNegative, UpToOne
+from fastopt.support.ranges import BelowOne, Positive, UpToOne
 from fastopt.support.scalar import scalar
 
 squared = Loss("squared", lambda z, y: (z - y) * (z - y), lambda z, y: (z - y) + (z - y))
 
 
-def _huber(z: float, y: float, delta: NonNegative = 1.0) -> float:
+def _huber(z: float, y: float, delta: Positive = 1.0) -> float:
     half, distance = type(z)(0.5), abs(z - y)
     return half * distance * distance if distance <= delta else delta * (distance - half * delta)
 

@@ -141,7 +141,7 @@ class MLP:
     def predict_proba(self, X: Any, **reading: Any) -> np.ndarray:
         """A column for each class. With several logistic outputs, each one's chance of a 1."""
         network = self._network
-        if not network.task.has_labels:
+        if not (network.task.has_labels and network.loss.has_link):
             raise ValueError(f"a model with the {self.loss} loss has no probabilities: use predict")
         if network.encoding and _is_table(X):
             return service("over_table")(self, self.predict_proba, X, reading)
@@ -170,8 +170,7 @@ class MLP:
             raise ValueError(f"cannot load the model in {path}: {error}") from None
 
     def __getstate__(self) -> dict[str, Any]:
-        state, made = stored.state_of(self._network), self._network.architecture
-        return state | {"declared": {what: getattr(made, what) for what in state["own"]}}
+        return stored.state_of(self._network) | {"declared": self._network.architecture.own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._hold(stored.network_from(state, state.get("declared", {})))

@@ -19,3 +19,16 @@ def read_op(words: Any) -> tuple[Any, Any]:
     """The op that a kernel was called with, and its thread's plan."""
     op = Op(*read_tuple(words, _OP_LIKE))
     return op, Plan(*read_tuple(pointer(op.plan, np.int64), _PLAN_LIKE))
+
+
+@scalar
+def enter_users_code(op: Any) -> float:
+    """Numba can only print what a kernel raises, so the loss is NaN until `leave_users_code`."""
+    floats = pointer(op.plan, np.float64)
+    so_far, floats[LOSS_SUM] = floats[LOSS_SUM], np.nan
+    return so_far
+
+
+@scalar
+def leave_users_code(op: Any, loss_sum: float) -> None:
+    pointer(op.plan, np.float64)[LOSS_SUM] = loss_sum

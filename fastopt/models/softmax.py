@@ -28,6 +28,10 @@ class Softmax(Loss):
 
     _tasks = ("classes",)  # type: ignore[assignment]
 
+    @property
+    def has_link(self) -> bool:
+        return True
+
     def invalid(self, y: np.ndarray, outputs: int) -> tuple[np.ndarray, str]:
         bad = ~((y >= 0) & (y < outputs)) | (y.astype(np.float64) % 1 != 0)
         return bad, f"softmax needs integers from 0 to {outputs - 1}"

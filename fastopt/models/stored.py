@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.models.architecture import LOSSES, Architecture, is_ours
+from fastopt.models.architecture import LOSSES, Architecture
 from fastopt.models.network import Network
 from fastopt.models.standardize import Scaling
 
@@ -32,7 +32,7 @@ def restore(network: Network, learnt: Mapping[str, Any]) -> None:
 
 
 def state_of(network: Network) -> dict[str, Any]:
-    """A loss or an activation is stored by name. Those of the user's own are listed in "own"."""
+    """A loss or an activation is stored by name; "own" has the behaviour of the user's own."""
     made = network.architecture
     return learnt_of(network) | {
         "sizes": made.sizes,
@@ -40,7 +40,7 @@ def state_of(network: Network) -> dict[str, Any]:
         "loss_settings": made.loss.settings,
         "activation": made.activation.name,
         "options": made.options,
-        "own": [name for name in ("loss", "activation") if not is_ours(getattr(made, name))],
+        "own": {what: np.array(each.behaviour()) for what, each in made.own.items()},
         "encoding": network.encoding,
         "target_scaling": network.target_scaling and network.target_scaling._asdict(),
     }
@@ -64,6 +64,10 @@ def network_from(state: Mapping[str, Any], declared: Mapping[str, Any]) -> Netwo
     activation = own.get("activation", state["activation"])
     options = state.get("options", {})
     network = Network(Architecture.checked(sizes, loss, activation, weights[0].dtype, **options))
+    for what, each in network.architecture.own.items():
+        now, then = each.behaviour(), state["own"][what]
+        if len(now) != len(then) or not np.allclose(now, then, 1e-6, 1e-9, equal_nan=True):
+            raise ValueError(f"this {what}, {each.name}, gives other values than when it was saved")
     restore(network, state)
     network.encoding, targets = state["encoding"], state.get("target_scaling")
     network.target_scaling = targets and Scaling(**targets)

@@ -7,12 +7,14 @@ import numpy as np
 
 from fastopt.kernels.linalg.matmul import DEPTH, PANEL_BYTES
 from fastopt.models._engine import OP_FIELDS, PLAN_FIELDS, TILE_ROWS
-from fastopt.models.layer import Layer, Offset, Space, Tile
+from fastopt.models.layer import Layer, Offset, Space, Tile, padded
 from fastopt.models.loss import Loss
 from fastopt.models.parameters import allocate_like
 from fastopt.runtime.devices import CACHE_LINE, aligned_zeros
 
 _STRIP_VALUES = 8192
+_LARGE_GRADIENT = 1 << 21  # bytes
+_VALUES_PER_PART = 32768
 
 
 class Bound(NamedTuple):
@@ -49,7 +51,7 @@ class Workspace:
         self.gradient, self.grads = allocate_like([param.shape for param in params], dtype)
         self._grad_of = dict(zip(map(id, params), self.grads, strict=True))
         self.totals = np.zeros(len(self.gradient))
-        self._choose_sizes(sum(param.size for param in params))
+        self._choose_sizes(values := sum(param.size for param in params))
 
         space = Space(dtype, self.tile_rows)
         space.reserve(8 * (len(PLAN_FIELDS) + self.members * (self.layers + 1) * len(OP_FIELDS)))
@@ -58,6 +60,7 @@ class Workspace:
         # These hold the arrays whose addresses the shards have.
         self._ops = [op for layers in members for op in self._place(space, layers, loss)]
         self.strips = np.array(self._strips, np.int64)
+        self._choose_split(values)
         scores = self._ops[-1]
         one_target = loss.kind.targets(scores["inputs"]) == 1
         self.target_stride = 1 if one_target else scores["x_row"] // self.itemsize
@@ -76,6 +79,16 @@ class Workspace:
         # A second thread must earn the cost of moving weights and gradients between cores.
         self.shard_rows = max(16, 50_000 // (values + 500))
         self.piece_rows = self.tile_rows * min(max(2 * 10**8 // (values * self.tile_rows), 1), 32)
+
+    def _choose_split(self, values: int) -> None:
+        """Threads that split a batch by rows exchange whole gradients; by columns, only its values.
+
+        So columns win where a gradient outgrows a core's cache, and the batch is small beside it.
+        """
+        self.split_team = min(self.threads, values // _VALUES_PER_PART)
+        per_row = sum(op["inputs"] for op in self._ops if op.get("splits"))
+        worthwhile = self.threads > 1 and per_row and values * self.itemsize >= _LARGE_GRADIENT
+        self.split_rows = values // (4 * per_row) if worthwhile else 0
 
     def _place(self, space: Space, layers: Sequence[Bound], loss: Loss) -> Iterator[dict[str, Any]]:
         x = self.inputs
@@ -99,12 +112,13 @@ class Workspace:
 
     def _plan(self, space: Space) -> dict[str, Offset]:
         column = self.tile_rows * self.itemsize
+        spare_rows = padded(column) // self.itemsize  # transposing writes whole squares
         return {
             "row_numbers": space.reserve(8 * self.tile_rows),
             "targets": space.reserve(column * self.target_stride),
             "sample_weights": space.reserve(column),
             "row_scratch": space.reserve(3 * column),
             "panel_scratch": space.reserve(DEPTH * PANEL_BYTES),
-            "spare_tile": space.reserve(self.tile_rows * max(op["z_row"] for op in self._ops)),
+            "spare_tile": space.reserve(spare_rows * max(op["z_row"] for op in self._ops)),
             "constants": space.reserve(CACHE_LINE + space.widest),
         }

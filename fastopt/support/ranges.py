@@ -9,11 +9,12 @@ from typing import Annotated, Any, get_args
 
 @dataclass(frozen=True)
 class Range:
-    """Numbers from `low` up to `high`; `closed` admits `high` itself."""
+    """Numbers from `low` up to `high`; `closed` admits `high` itself, and `strict` bars `low`."""
 
     low: float
     high: float = math.inf
     closed: bool = False
+    strict: bool = False
 
     def check(self, name: str, value: Any) -> float:
         try:
@@ -22,8 +23,9 @@ class Range:
             number = float(value)
         except (TypeError, ValueError):
             raise TypeError(f"{name} must be a number, got {value!r}") from None
-        if not (self.low <= number < self.high or (self.closed and number == self.high)):
-            bounds = f"[{self.low:g}, {self.high:g}{']' if self.closed else ')'}"
+        above = number > self.low if self.strict else number >= self.low
+        if not (above and (number <= self.high if self.closed else number < self.high)):
+            bounds = f"{'[('[self.strict]}{self.low:g}, {self.high:g}{')]'[self.closed]}"
             raise ValueError(f"{name} must be in {bounds}, got {value}")
         return number
 
@@ -34,6 +36,7 @@ BELOW_ONE = Range(0, 1)
 UP_TO_ONE = Range(0, 1, closed=True)
 
 NonNegative = Annotated[float, NON_NEGATIVE]
+Positive = Annotated[float, Range(0, strict=True)]
 BelowOne = Annotated[float, BELOW_ONE]
 UpToOne = Annotated[float, UP_TO_ONE]
 

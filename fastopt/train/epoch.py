@@ -56,7 +56,7 @@ def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
             if progress.lr is None:
                 progress.lr = float(rates[0, 0])
             if steps and not progress.ceiling:
-                progress.ceiling = BLOW_UP * max(float(losses[0]), 1.0)
+                progress.ceiling = BLOW_UP * max(abs(float(losses[0])), 1.0)
             if stepper.refused:
                 progress.ceiling = _examine(run, order, stepper, weighting, rates[steps].max())
             stepper.ceiling, progress.loss_sum = progress.ceiling or math.inf, stepper.loss_sum
@@ -74,13 +74,15 @@ def _examine(run: Run, order: Order, stepper: Stepper, weighting: Weighting, lr:
     symptom = f"the loss is {loss * network.loss_unit:.3g}"
     if math.isfinite(loss) and not stepper.gradient_finite:
         symptom = "the gradient is not finite"
+    elif math.isfinite(loss) and network.loss.links_to_amounts:
+        return loss  # through exp, one odd row can cost this much, and training recovers
     elif math.isfinite(loss):
         initial = Network(network.architecture)
         initial.target_scaling = network.target_scaling
         restore(initial, run.progress.initial)
         with initial.engine(loader.dataset, order, weighting) as engine:
             loss_sum, _ = engine.gradient(start, len(positions), 0.0)
-        ceiling = BLOW_UP * loss_sum / (len(positions) * network.unit_weight(weighting))
+        ceiling = BLOW_UP * abs(loss_sum) / (len(positions) * network.unit_weight(weighting))
         if loss <= ceiling:
             return ceiling
     raise diverged(run.optimizer.steps + 1, symptom, lr)

@@ -4,10 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from fastopt.data.dataset import Dataset
-from fastopt.models.architecture import Architecture, is_ours
 from fastopt.models.network import Network
 from fastopt.models.stored import state_of
 from fastopt.rules.definition import Rule
@@ -26,19 +23,12 @@ def weights_digest(network: Network, state: Mapping[str, Any]) -> str:
     return storage.digest([state.get(k) for k in (*network.by_role, "scaling", "target_scaling")])
 
 
-def _model_name(network: Network) -> str:
-    """A user's loss or activation is known by what it gives in a tiny model too."""
-    made = network.architecture
-    if is_ours(made.loss) and is_ours(made.activation):
-        return str(made)
-    probe = Network(
-        Architecture.checked([1, 9, 1 + made.sizes[-1]], made.loss, made.activation, made.dtype)
-    )
-    probe.initialise(0)
-    data = Dataset(np.linspace(-9, 9, 16), np.arange(16 * probe.targets).reshape(16, -1) % 2)
-    with probe.engine(data, data.order(), None) as engine:
-        results = engine.gradient(0, len(data), 1.0)[0], *engine.workspace.grads[0].flat
-    return f"{made} ({storage.digest([f'{value:.4g}' for value in results])})"
+def _own_functions(network: Network) -> dict[str, str]:
+    """A user's loss or activation is known by what it gives."""
+    return {
+        f"digest of what your {what} gives": storage.digest([f"{x:.6g}" for x in each.behaviour()])
+        for what, each in network.architecture.own.items()
+    }
 
 
 def state_digest(optimizer: Mapping[str, Any]) -> str:
@@ -80,7 +70,8 @@ def fingerprint(run: Run, validation: Dataset | None, options: Mapping[str, Any]
         [loader["epoch"], loader["batch"]],
     )
     return {
-        "model": _model_name(run.network),
+        "model": str(run.network.architecture),
+        **_own_functions(run.network),
         "optimizer": _rule_name(run.optimizer.rule),
         "optimizer settings": [group["settings"] for group in optimizer["groups"]],
         "choice of parameters": positions_in(run.network, run.optimizer),

@@ -16,6 +16,7 @@ from fastopt.kernels.linalg.tiles import (
 from fastopt.runtime.compiler import compiled
 from fastopt.support.scalar import scalar
 
+Matrix = tuple[int, int]  # an address, and the bytes from one row to the next
 PANEL_BYTES = PANEL_VECTORS * VECTOR_BYTES
 DEPTH = 384  # of one pass, so that its part of A stays in the second-level cache
 
@@ -70,10 +71,10 @@ def _multiply_panels(dtype: Any, p: Product, scratch: int) -> None:
 
 
 @compiled
-def transpose(dtype: Any, source: int, rows: int, columns: int, target: int, stride: int) -> None:
-    """Packed rows × columns into a target that has slack for whole squares in both directions."""
-    size = size_of(dtype)
+def transpose(dtype: Any, source: Matrix, rows: int, columns: int, target: Matrix) -> None:
+    """The target needs slack for whole squares in both directions."""
+    size, (start, source_row), (to, target_row) = size_of(dtype), source, target
     for i in range(0, rows, VECTOR_BYTES // size):
         for j in range(0, columns, VECTOR_BYTES // size):
-            corner, mirror = source + (i * columns + j) * size, target + j * stride + i * size
-            transpose_square(dtype, (corner, columns * size, rows - 1 - i, mirror, stride))
+            corner, mirror = start + i * source_row + j * size, to + j * target_row + i * size
+            transpose_square(dtype, (corner, source_row, rows - 1 - i, mirror, target_row))
