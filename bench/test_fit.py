@@ -51,8 +51,8 @@ def run(benchmark, data, sizes, batch_size, targets, **notes):
 @pytest.mark.parametrize(
     ("sizes", "batch_size", "targets"),
     [
-        ([32, 64, 32, 1], 1000, {JAX: 2, TORCH: 5}),
-        ([32, 64, 32, 1], 64, {JAX: 2, TORCH: 5}),
+        ([32, 64, 32, 1], 1000, {JAX: 2, TORCH: 5, LIMIT: 0.85}),
+        ([32, 64, 32, 1], 64, {JAX: 2, TORCH: 5, LIMIT: 0.35}),
         ([32, 1], 1000, {JAX: 2.5}),
         pytest.param([32, 256, 256, 1], 1000, {JAX: 1.1, LIMIT: 0.85}, marks=pytest.mark.slow),
     ],

@@ -253,7 +253,7 @@ def test_prediction_names_a_bad_value(bad):
 
 
 def test_bad_arguments():
-    with pytest.raises(ValueError, match="loss must be one of .*softmax, squared or a Loss"):
+    with pytest.raises(ValueError, match=r"loss must be one of .*softmax, squared or a Loss"):
         fo.MLP([3, 1], loss="hinge")
     with pytest.raises(ValueError, match="softmax needs two outputs"):
         fo.MLP([3, 1], loss="softmax")
