@@ -12,7 +12,7 @@ from fastopt.kernels.linalg.matmul import DEPTH, multiply, size_of, transpose, v
 from fastopt.kernels.linalg.tiles import GATE, KEEP, RECTIFY, VECTOR_BYTES, Product, dot, total_of
 from fastopt.models.layer import Layer, Placed, Space, Tile, padded
 from fastopt.models.ops import BACKWARD, read_op
-from fastopt.runtime.compiler import compile_kernel, compiled
+from fastopt.runtime.compiler import compile_kernel, spliced
 from fastopt.runtime.devices import CACHE_LINE
 from fastopt.runtime.intrinsics import pointer
 from fastopt.support.scalar import scalar
@@ -73,7 +73,7 @@ def _own_columns(dtype: Any, plan: Any, count: int) -> tuple[int, int]:
     return first * line, min(stop * line, count) - first * line
 
 
-@compiled
+@spliced
 def _forward(dtype: Any, plan: Any, op: Any, first: int, count: int) -> None:
     """For `count` columns of Z."""
     size = size_of(dtype)
@@ -93,7 +93,7 @@ def _forward(dtype: Any, plan: Any, op: Any, first: int, count: int) -> None:
     multiply(dtype, product, plan.panel_scratch)
 
 
-@compiled
+@spliced
 def _add_gradient(dtype: Any, plan: Any, op: Any, first: int, count: int) -> None:
     """dW += Xᵀ·dZ for `count` columns of X. With the last of them, db += Σ dZ."""
     size, fresh, zeros = size_of(dtype), plan.first_tile, plan.constants + CACHE_LINE
@@ -132,7 +132,7 @@ def _add_gradient(dtype: Any, plan: Any, op: Any, first: int, count: int) -> Non
         multiply(dtype, product, plan.panel_scratch)
 
 
-@compiled
+@spliced
 def _back_by_dots(dtype: Any, plan: Any, op: Any, weights: int, count: int) -> None:
     size = size_of(dtype)
     for j in range(count):
@@ -141,7 +141,7 @@ def _back_by_dots(dtype: Any, plan: Any, op: Any, weights: int, count: int) -> N
             pointer(plan.spare_tile + i * op.x_row, dtype)[j] = value
 
 
-@compiled
+@spliced
 def _back_by_flipping(dtype: Any, plan: Any, op: Any, weights: int, count: int) -> None:
     """As (W·dZᵀ)ᵀ, which transposes the rows and not the weights."""
     size, vectors = size_of(dtype), vectors_in(dtype, plan.rows)
@@ -158,7 +158,7 @@ def _back_by_flipping(dtype: Any, plan: Any, op: Any, weights: int, count: int) 
     transpose(dtype, (result, row), count, plan.rows, (plan.spare_tile, op.x_row))
 
 
-@compiled
+@spliced
 def _pass_back(dtype: Any, plan: Any, op: Any, first: int, count: int) -> None:
     """`count` columns of X become those of dZ·Wᵀ, or zero where a ReLU had zeroed them."""
     size, gates = size_of(dtype), op.flags & _GATES

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -123,9 +123,14 @@ class Loss(Declaration):
         refused = [value for value in distinct if not self.accepts(value)]
         return np.isin(y, refused) | (y != y), f"the {self.name} loss needs {self.needs}"
 
+    @cached_property
+    def _with_defaults(self) -> Self:
+        """Kernels read their settings as they run, so one serves them all."""
+        return replace(self, settings=(), exact=False)
+
     def kernel(self, dtype: Any) -> int:
         with self._compiling():
-            return _kernel(replace(self, settings=(), exact=False), self.token, dtype)
+            return _kernel(self._with_defaults, self.token, dtype)
 
     def tile_functions(self, dtype: Any) -> tuple[Any, Any]:
         """score(op, plan, losses, scales): each row's loss, and slopes × its scale in place of its

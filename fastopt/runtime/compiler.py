@@ -23,6 +23,8 @@ from fastopt.support.locks import first_use
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 compiled = numba.njit(**OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# LLVM optimises a callee again inside each caller, so every level above a large one costs seconds.
+spliced = numba.njit(**OPTIONS, inline="always")
 
 _SIGNATURE = types.void(types.CPointer(types.int64))
 _CAUSES = "Unknown attribute|Untyped global|>>> |Cannot unify|failed to unpack|Use of unsupported"

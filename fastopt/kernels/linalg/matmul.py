@@ -13,7 +13,7 @@ from fastopt.kernels.linalg.tiles import (
     multiply_panel,
     transpose_square,
 )
-from fastopt.runtime.compiler import compiled
+from fastopt.runtime.compiler import compiled, spliced
 from fastopt.support.scalar import scalar
 
 Matrix = tuple[int, int]  # an address, and the bytes from one row to the next
@@ -49,7 +49,7 @@ def multiply(dtype: Any, p: Product, scratch: int) -> None:
         done += depth
 
 
-@compiled
+@spliced
 def _multiply_panels(dtype: Any, p: Product, scratch: int) -> None:
     panels = (p.vectors + PANEL_VECTORS - 1) // PANEL_VECTORS
     # Rows of B that lie far apart or off a cache line are slow to read again for each tile.
