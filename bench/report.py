@@ -80,7 +80,7 @@ def section(name: str, infos: list[dict[str, Any]]) -> list[str]:
     if family := [median(ratios(info)[BEST]) for info in infos if "family" in info]:
         mean = geometric_mean(family)
         verdict = "met" if mean >= 2 else "**missed**"
-        summary = f"Over the {len(family)} shapes with a target of 1x, the geometric mean against"
+        summary = f"Over the {len(family)} other shapes, the geometric mean against"
         lines += [f"{summary} the fastest peer is {mean:.2f}x (target 2x: {verdict}).", ""]
     return lines
 
