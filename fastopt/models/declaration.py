@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from fastopt.models import probes
 from fastopt.runtime.compiler import explaining
+from fastopt.support.scalar import are_ours
 
 _ADVICE = "It is given plain numbers, and can call `math` and functions marked with numba.njit"
 
@@ -21,7 +22,7 @@ class Declaration:
     token: object = field(default_factory=object, compare=False)
 
     def __post_init__(self) -> None:
-        if probes.is_users(self.value, self.slope):
+        if not are_ours(self.value, self.slope):
             if self.exact:
                 probes.check_slope(self._title, self.value, self.slope, self._points())
             self.behaviour()
@@ -35,7 +36,7 @@ class Declaration:
 
     def behaviour(self) -> list[float]:
         """What it gives at fixed points: files hold this in place of its code."""
-        if not probes.is_users(self.value, self.slope):
+        if are_ours(self.value, self.slope):
             return []
         return probes.results(self._title, (self.value, self.slope), self._points())
 

@@ -17,7 +17,7 @@ from fastopt.models.tasks import TASKS, Task
 from fastopt.runtime.compiler import compile_kernel, compiled
 from fastopt.runtime.intrinsics import pointer
 from fastopt.support.ranges import Range, range_of
-from fastopt.support.scalar import fresh_scalar, scalar
+from fastopt.support.scalar import are_ours, fresh_scalar, scalar
 
 
 def _unchanged(z: float) -> float:
@@ -84,7 +84,7 @@ class Loss(Declaration):
         return [(z, y, *self.settings) for z in probes.SCORES for y in targets]
 
     def behaviour(self) -> list[float]:
-        links = [self.link] if probes.is_users(self.link) else []
+        links = [] if are_ours(self.link) else [self.link]
         return super().behaviour() + probes.results(self._title, links, super()._points())
 
     def __call__(self, *values: float, **settings: float) -> Self:

@@ -15,12 +15,6 @@ TARGETS = -2.6, 0.0, 0.37, 1.0, 3.0, 41.0
 _STEP = 1e-5
 
 
-def is_users(*functions: Any) -> bool:
-    return not all(
-        str(getattr(each, "__module__", "")).startswith("fastopt.") for each in functions
-    )
-
-
 def _at(what: str, function: Callable[..., Any], point: Point) -> float:
     """NaN where it is not defined."""
     try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastopt.rules.elementwise import check_elementwise
 from fastopt.support.ranges import BELOW_ONE, NON_NEGATIVE, range_of
-from fastopt.support.scalar import fresh_scalar, scalar
+from fastopt.support.scalar import are_ours, fresh_scalar, scalar
 
 Numbers = tuple[float, ...]
 
@@ -76,8 +76,7 @@ class Rule:
 
     @property
     def is_ours(self) -> bool:
-        """Only then can a cache know when the rule's code has changed."""
-        return all(f.__module__.startswith("fastopt.") for f in (self.coefficients, self.apply))
+        return are_ours(self.coefficients, self.apply)
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.name, self.coefficients, self.apply, self.slots, self.check, self.overrides

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FunctionType
@@ -16,6 +16,7 @@ from numba.core.errors import NumbaError
 
 from fastopt.runtime.sources import digest_of
 from fastopt.support.locks import first_use
+from fastopt.support.scalar import are_ours
 
 # No fastmath flag at all. With "contract" or "reassoc" the optimiser chooses how to round, and it
 # chooses differently in fresh and in cached code, so a resumed run would not repeat its bits.
@@ -45,9 +46,8 @@ def _after_fork() -> None:
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
-def cache_key(functions: Iterable[Any]) -> str | None:
-    modules = {function.__module__ or "" for function in functions}
-    return digest_of(modules) if all(name.startswith("fastopt.") for name in modules) else None
+def cache_key(functions: Sequence[Any]) -> str | None:
+    return digest_of(each.__module__ for each in functions) if are_ours(*functions) else None
 
 
 def _entry(words: Any) -> None:

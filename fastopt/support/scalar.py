@@ -20,6 +20,11 @@ def scalar(function: Function) -> Function:
     return function
 
 
+def are_ours(*functions: Any) -> bool:
+    """Whether none is a user's. Only then can a cache know when their code has changed."""
+    return all(str(getattr(each, "__module__", "")).startswith("fastopt.") for each in functions)
+
+
 def fresh_scalar(function: Any) -> Any:
     """A copy that Numba has not compiled yet."""
     if not isinstance(function, FunctionType):
