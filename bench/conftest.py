@@ -8,7 +8,8 @@ import threadpoolctl
 import fastopt as fo
 from fastopt.data.synthetic import make_chunks
 
-PACKAGES = "fastopt numba numpy torch jax optax scikit-learn scipy pandas pyarrow torchao deepspeed"
+PACKAGES = "fastopt numba numpy torch jax optax scikit-learn scipy pandas pyarrow torchao"
+PACKAGES += " deepspeed fbgemm-gpu-cpu"
 
 
 def pytest_addoption(parser):

@@ -13,7 +13,19 @@ from typing import Any
 
 from bench.race import BEST, LIMIT, OURS
 
-ORDER = ("step", "torch", "jax", "loader", "fit", "sklearn", "ewma", "tables", "process", "gpu")
+ORDER = (
+    "step",
+    "torch",
+    "jax",
+    "loader",
+    "fit",
+    "embeddings",
+    "sklearn",
+    "ewma",
+    "tables",
+    "process",
+    "gpu",
+)
 
 
 def duration(seconds: float) -> str:

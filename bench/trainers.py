@@ -20,23 +20,25 @@ class JaxScan:
             batch_size,
         )
 
-        def loss(params, xb, yb):
-            scores = xb @ params[0] + params[1]
-            for W, b in zip(params[2::2], params[3::2], strict=True):
-                scores = jax.nn.relu(scores) @ W + b
-            if model.loss == "softmax":
-                return optax.softmax_cross_entropy_with_integer_labels(scores, yb).mean()
-            return optax.sigmoid_binary_cross_entropy(scores[:, 0], yb).mean()
+        self.softmax = model.loss == "softmax"
 
         def epoch(params, state, batches, X, y):
             def step(carry, rows):
-                grads = jax.grad(loss)(carry[0], X[rows], y[rows])
+                grads = jax.grad(self.loss)(carry[0], X[rows], y[rows], carry[1][0].count)
                 updates, state = optimizer.update(grads, carry[1])
                 return (optax.apply_updates(carry[0], updates), state), None
 
             return jax.lax.scan(step, (params, state), batches)[0]
 
         self.epoch = jax.jit(epoch, donate_argnums=(0, 1))
+
+    def loss(self, params, xb, yb, step):
+        scores = xb @ params[0] + params[1]
+        for W, b in zip(params[2::2], params[3::2], strict=True):
+            scores = jax.nn.relu(scores) @ W + b
+        if self.softmax:
+            return optax.softmax_cross_entropy_with_integer_labels(scores, yb).mean()
+        return optax.sigmoid_binary_cross_entropy(scores[:, 0], yb).mean()
 
     def __call__(self, shuffle=True):
         order = (self.rng.permutation if shuffle else np.arange)(len(self.data[0])).astype(np.int32)
@@ -49,6 +51,13 @@ class JaxScan:
 
     def weights(self):
         return list(map(np.array, self.params))
+
+
+def dense_scores(params, x):
+    scores = torch.addmm(params[1], x, params[0])
+    for W, b in zip(params[2::2], params[3::2], strict=True):
+        scores = torch.addmm(b, scores.relu_(), W)
+    return scores
 
 
 class TorchEager:
@@ -64,12 +73,7 @@ class TorchEager:
         for rows in (torch.randperm if shuffle else torch.arange)(len(self.X)).split(
             self.batch_size
         ):
-            scores, yb = (
-                torch.addmm(self.params[1], self.X.index_select(0, rows), self.params[0]),
-                self.y[rows],
-            )
-            for W, b in zip(self.params[2::2], self.params[3::2], strict=True):
-                scores = torch.addmm(b, scores.relu_(), W)
+            scores, yb = dense_scores(self.params, self.X.index_select(0, rows)), self.y[rows]
             loss = (
                 F.cross_entropy(scores, yb)
                 if self.softmax

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fastopt.data.dataset import Dataset
     from fastopt.data.loader import Loader
     from fastopt.kernels.ewma import ewma
+    from fastopt.kernels.update.rows import Rows
     from fastopt.models import losses
     from fastopt.models.activation import Activation
     from fastopt.models.errors import DataError
@@ -44,6 +45,7 @@ __all__ = [
     "Momentum",
     "Optimizer",
     "RMSprop",
+    "Rows",
     "ewma",
     "fit",
     "get_num_threads",
@@ -61,6 +63,7 @@ _HOMES = {
     "data.dataset": ("Dataset",),
     "data.loader": ("Loader",),
     "kernels.ewma": ("ewma",),
+    "kernels.update.rows": ("Rows",),
     "models.activation": ("Activation",),
     "models.loss": ("Loss",),
     "models.errors": ("DataError",),

@@ -22,9 +22,23 @@ def blend_square(average: float, sample: float, beta: float, weight: float) -> f
 
 
 @scalar
-def total_weight(beta: float, step: int) -> float:
+def total_weight(beta: float, step: Any) -> Any:
     """1 − βᵗ: dividing by it removes the bias of an average that started at zero."""
-    return 1.0 - beta ** float(step)
+    return 1.0 - beta ** (1.0 * step)
+
+
+@scalar
+def weight_since(beta: float, since: Any, step: int) -> Any:
+    """The share of a corrected average at `step` that comes from the samples after `since`."""
+    return total_weight(beta, step - since) / total_weight(beta, max(step, 1))
+
+
+@scalar
+def towards(average: float, sample: float, share: float) -> float:
+    """An average, after a sample that makes up `share` of it. The sample may be infinite."""
+    if share == 1 or average == sample:
+        return sample
+    return average + share * (sample - average) if share else average
 
 
 @scalar

@@ -122,3 +122,16 @@ def test_norm_kernels(compile_and_assemble, capability):
     for format_ in FORMATS[1:5]:
         assert "ld.global.v" in compile_and_assemble(kernels.norm_kernel(format_), capability)
     assert "add.f64" in compile_and_assemble(kernels.TOTAL_KERNEL, capability)
+
+
+@pytest.mark.parametrize("case", COVER[::8], ids=name_of)
+def test_row_kernels(compile_and_assemble, case):
+    from fastopt.kernels.update.cuda import row_kernels
+
+    spec = spec_of(optimizer_for(case, np.zeros(1, case[1]))).for_rows
+    for kernel in (
+        row_kernels.update_kernel(spec),
+        row_kernels.norm_kernel(spec.formats[0]),
+        row_kernels.NOTE_KERNEL,
+    ):
+        assert "st." in compile_and_assemble(kernel, case[-1])

@@ -6,6 +6,7 @@ import signal
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 import fastopt as fo
 
@@ -140,3 +141,30 @@ def test_private_changes_to_a_map_travel_with_its_pickle(stored, tmp_path):
     private = np.load(tmp_path / "data" / "y.npy", mmap_mode="c")
     private[0] = -1
     assert pickle.loads(pickle.dumps(fo.Dataset(private)))[0] == (-1,)
+
+
+@pytest.mark.parametrize("shuffle", ["rows", "blocks"])
+def test_ids_and_sparse_features_survive_every_road(rng, tmp_path, shuffle):
+    dense = rng.poisson(0.05, (3000, 40))
+    X, ids = sparse.csc_matrix(dense), np.arange(6000, dtype=np.int32).reshape(-1, 2)
+    data = fo.Dataset(X, np.arange(3000), ids=ids)
+    X.data[:] = 0
+    chunks = (data[at : at + 700] for at in range(0, 3000, 700))
+    written = fo.Dataset.write(tmp_path / "chunks", chunks, ids=True)
+    for twin in (written, data.save(tmp_path / "saved"), pickle.loads(pickle.dumps(data))):
+        assert repr(twin) == "Dataset(sparse int64[3000, 40], int64[3000], ids=int32[3000, 2])"
+        seen = []
+        for xb, rows, batch_ids in fo.Loader(twin.split(0.1)[0], 128, shuffle, buffer_bytes=9000):
+            assert_array_equal(xb.toarray(), dense[rows])
+            assert_array_equal(batch_ids, ids[rows])
+            seen += rows.tolist()
+        assert len(set(seen)) == len(seen) == 2700
+    fo.Dataset(dense).save(tmp_path / "saved", overwrite=True)
+    assert len(list((tmp_path / "saved").iterdir())) == 2
+
+
+def test_a_malformed_sparse_matrix_is_refused():
+    X = sparse.csr_array(np.eye(3))
+    X.indices[1] = 99
+    with pytest.raises(ValueError, match="must be < 3"):
+        fo.Dataset(X)

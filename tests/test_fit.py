@@ -237,3 +237,23 @@ def test_bad_arguments():
     with pytest.raises(fo.DataError, match="in the validation data, the label at row 0"):
         fo.fit(model, optimizer, loader, validation=fo.Dataset(np.zeros((1, 4)), [2]))
     assert optimizer.steps == 0
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+@pytest.mark.parametrize("unit", [4000, 1e-4])
+def test_amounts_far_from_one_start_at_their_mean(rng, loss, unit):
+    X = rng.standard_normal((20_000, 4))
+    mean = unit * np.exp(0.5 * np.tanh(X[:, 0]))
+    model, data = fo.MLP([4, 32, 1], loss), fo.Dataset(X, mean * rng.gamma(20, 1 / 20, len(X)))
+    fo.fit(model, fo.Adam(model.params, 0.003), fo.Loader(data, 100), 5)
+    assert np.abs(np.log(model.predict(X) / mean)).mean() < 0.05
+    assert np.abs(np.log(model.predict(5 * X) / unit)).max() < 4
+
+
+def test_a_row_on_which_ones_own_loss_fails_is_named(rng):
+    relative = fo.Loss("relative", lambda z, y: (z - y) ** 2 / y, lambda z, y: 2 * (z - y) / y)
+    y = 1 + rng.random(3000)
+    y[2222] = 0
+    model, data = fo.MLP([1, 1], relative), fo.Dataset(rng.random(3000), y)
+    with pytest.raises(fo.DataError, match="relative loss or its slope is not finite at row 2222"):
+        fo.fit(model, fo.Adam(model.params), fo.Loader(data, 100))

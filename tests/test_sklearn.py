@@ -153,9 +153,19 @@ def test_lbfgs_finds_the_ridge_solution_for_several_outputs():
     assert_allclose(ours.coefs_[0].T, Ridge(alpha=30).fit(X, y).coef_, atol=1e-4)
 
 
-def test_sparse_input_is_refused():
-    with pytest.raises(TypeError, match="dense data is required"):
-        MLPRegressor().fit(sparse.csr_array(X), X[:, 0])
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, sparse.lil_array])
+@pytest.mark.parametrize(
+    "options", [{"solver": "lbfgs"}, {"solver": "sgd", "momentum": 0, "alpha": 0, "shuffle": False}]
+)
+def test_sparse_input_gives_scikit_learns_weights(rng, form, options):
+    X = form(rng.poisson(0.1, (400, 30)).astype(float))
+    y = X @ rng.standard_normal(30)
+    ours, theirs = (
+        kind(hidden_layer_sizes=(9,), max_iter=8, random_state=0, **options).fit(X, y)
+        for kind in (MLPRegressor, neural_network.MLPRegressor)
+    )
+    assert_allclose(ours.coefs_[0], theirs.coefs_[0], atol=1e-8)
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-8)
 
 
 def put_back(estimator):

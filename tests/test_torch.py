@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from torch import nn
 from torch.optim import lr_scheduler
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -329,3 +330,10 @@ def test_100_skips_in_a_row_name_the_parameter():
         optimizer.step()
     with pytest.raises(FloatingPointError, match=r"parameter '3.bias' is not finite"):
         optimizer.step()
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_sparse_batches_are_csr_tensors():
+    X = np.eye(10, dtype=np.float32)
+    for xb, rows in ft.Loader(fo.Dataset(sparse.csr_array(X), np.arange(10)), 4):
+        assert torch.equal(xb.to_dense(), torch.tensor(X)[rows])

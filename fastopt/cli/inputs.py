@@ -86,7 +86,7 @@ def load(
             or args.task not in (None, stored["task"])
         ):
             raise ValueError("a dataset's target and columns are fixed: convert the table again")
-        if len(data.sources) not in (2, 3) or not len(data):
+        if data.label_count not in (1, 2) or data.has_ids or not len(data):
             raise ValueError(
                 f"{args.data[0]} must hold rows of features and targets, but is {data}"
             )

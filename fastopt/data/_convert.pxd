@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from fastopt.data._gather cimport Rows
+from fastopt.data._gather cimport Reader
 
 # Where converted rows go. With `center`, each value becomes (x − center)·scale, in float64.
 cdef struct Output:
@@ -10,4 +10,4 @@ cdef struct Output:
     const double* center
     const double* scale
 
-cdef void convert_rows(const Rows* source, const int64_t* rows, int64_t count, Output out) noexcept nogil
+cdef void convert_rows(const Reader* source, const int64_t* rows, int64_t count, Output out) noexcept nogil

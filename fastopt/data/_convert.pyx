@@ -3,10 +3,11 @@
 import numpy as np
 
 from libc.stdint cimport int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy
 
-from fastopt.data._gather cimport Read, Source, copy_values, prefetch_row, prefetch_rows, read_safely, rows_ahead
-from fastopt.data._order cimport Order, Positions, rows_at, vectorised
+from fastopt.data._gather cimport Read, Source, copy_values, index_at, prefetch_row, prefetch_rows
+from fastopt.data._gather cimport read_safely, rows_ahead, value_at
+from fastopt.data._order cimport Order, Positions, rows_at
+from fastopt.runtime._bytes cimport vectorised, widen
 from fastopt.runtime._pool cimport MAX_THREADS, run_tasks
 
 cdef enum:
@@ -36,16 +37,6 @@ ctypedef fused Real:
     double
 
 
-cdef inline float widen(uint16_t half) noexcept nogil:
-    """float16 → float32 with no float32 denormal on the way: the pool flushes those."""
-    cdef uint32_t exponent = half & 0x7C00u, bits = (<uint32_t>(half & 0x7FFFu) << 13) + (112u << 23)
-    cdef float value, implicit = 2.0 ** -14 if exponent == 0 else 0.0
-    bits += (112u << 23) * (exponent == 0x7C00u) + (1u << 23) * (exponent == 0)
-    memcpy(&value, &bits, 4)
-    value -= implicit
-    return -value if half & 0x8000u else value
-
-
 cdef inline void convert_values(const Stored* values, int64_t count, Real* out,
                                 const double* center, const double* scale) noexcept nogil:
     cdef int64_t i
@@ -63,9 +54,9 @@ cdef inline void convert_values(const Stored* values, int64_t count, Real* out,
                 out[i] = <Real>((<double>values[i] - center[i]) * scale[i])
 
 
-cdef vectorised convert_typed(const Stored* base, Real* out, const Rows* layout, const int64_t* rows,
+cdef vectorised convert_typed(const Stored* base, Real* out, const Reader* layout, const int64_t* rows,
                               int64_t count, const Output* output) noexcept nogil:
-    cdef Rows source = layout[0]
+    cdef Reader source = layout[0]
     cdef const double* center = output.center
     cdef const double* scale = output.scale
     cdef Stored[SEGMENT] packed
@@ -90,7 +81,7 @@ cdef vectorised convert_typed(const Stored* base, Real* out, const Rows* layout,
         out += stride
 
 
-cdef inline void convert_from(const Stored* base, const Rows* source, const int64_t* rows,
+cdef inline void convert_from(const Stored* base, const Reader* source, const int64_t* rows,
                               int64_t count, const Output* out) noexcept nogil:
     if out.itemsize == 4:
         convert_typed(base, <float*>out.address, source, rows, count, out)
@@ -98,14 +89,33 @@ cdef inline void convert_from(const Stored* base, const Rows* source, const int6
         convert_typed(base, <double*>out.address, source, rows, count, out)
 
 
-cdef void convert_rows(const Rows* source, const int64_t* rows, int64_t count, Output out) noexcept nogil:
+cdef void expand_rows(const Reader* source, const int64_t* rows, int64_t count, Real* out,
+                      const Output* output) noexcept nogil:
+    """A CSR matrix's rows with their zeros."""
+    cdef int64_t i, at, column
+    cdef double value
+    for i in range(count):
+        for column in range(source.width):
+            out[column] = 0 if output.center == NULL else <Real>(-output.center[column] * output.scale[column])
+        for at in range(index_at(source, source.base, rows[i]), index_at(source, source.base, rows[i] + 1)):
+            column, value = index_at(source, source.columns, at), value_at(source, at)
+            out[column] = <Real>(value if output.center == NULL else (value - output.center[column]) * output.scale[column])
+        out += output.stride
+
+
+cdef void convert_rows(const Reader* source, const int64_t* rows, int64_t count, Output out) noexcept nogil:
     """The gather's C entry point. Complex sources are not supported."""
-    read_safely(convert_loop, Read(source, rows, count, &out))
+    if source.columns == NULL:
+        read_safely(convert_loop, Read(source, rows, count, &out))
+    elif out.itemsize == 4:
+        expand_rows(source, rows, count, <float*>out.address, &out)
+    else:
+        expand_rows(source, rows, count, <double*>out.address, &out)
 
 
 cdef void convert_loop(void* argument) noexcept nogil:
     cdef Read* read = <Read*>argument
-    cdef const Rows* source = read.source
+    cdef const Reader* source = read.source
     cdef const int64_t* rows = read.rows
     cdef int64_t count = read.count
     cdef Output out = (<Output*>read.out)[0]
@@ -144,7 +154,7 @@ cdef enum:
     TILE_ROWS = 128
 
 cdef struct Moments:
-    const Rows* source
+    const Reader* source
     const Positions* order
     int64_t position
     int64_t count

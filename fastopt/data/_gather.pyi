@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 from fastopt.data._order import Order
@@ -6,7 +8,10 @@ class Source:
     array: np.ndarray
     dtype: np.dtype
     shape: tuple[int, ...]
-    def __init__(self, array: np.ndarray, mapping: object = None) -> None: ...
+    matrix: Any
+    row_bytes: int
+    longest_row: int
+    def __init__(self, array: np.ndarray, mapping: object = None, matrix: Any = None) -> None: ...
     def check(self) -> None: ...
 
 def gather(

@@ -12,7 +12,8 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcmp, memcpy
 
 from fastopt.data._guard cimport survives
-from fastopt.data._order cimport Order, Positions, rows_at, vectorised
+from fastopt.data._order cimport Order, Positions, rows_at
+from fastopt.runtime._bytes cimport copy_bytes, vectorised
 from fastopt.runtime._pool cimport MAX_THREADS, run_beside_torch, run_tasks
 
 cnp.import_array()
@@ -23,9 +24,12 @@ cdef enum:
 
 
 cdef class Source:
-    """One array of a dataset. Rows come out packed, in the machine's byte order."""
+    """One array of a dataset. Rows come out packed, in the machine's byte order.
 
-    def __cinit__(self, cnp.ndarray array not None, mapping=None):
+    For a CSR `matrix`, which `sparse.own_csr` has made, `array` is where its rows start.
+    """
+
+    def __cinit__(self, cnp.ndarray array not None, mapping=None, matrix=None):
         self.array, self.dtype = array, array.dtype.newbyteorder("=")
         self.shape = (<object>array).shape[1:]
         parts = 2 if array.dtype.kind == "c" else 1
@@ -43,6 +47,15 @@ cdef class Source:
                 offsets = np.add.outer(offsets, np.arange(extent) * stride).ravel()
             self.offsets = offsets
             self.rows.offsets = <int64_t*>cnp.PyArray_DATA(offsets)
+        self.row_bytes = self.rows.width * self.rows.itemsize
+        if matrix is not None:
+            self.matrix, self.dtype, self.shape = matrix, matrix.dtype, matrix.shape[1:]
+            self.row_bytes += (matrix.data.nbytes + matrix.indices.nbytes) // max(len(array), 1)
+            self.longest_row = np.diff(matrix.indptr).max(initial=0)
+            self.values = np.ascontiguousarray(matrix.data.real, "f" if self.dtype == "f" else "d")
+            self.rows.width, self.rows.itemsize = self.shape[0], self.values.itemsize
+            self.rows.columns = cnp.PyArray_BYTES(<cnp.ndarray?>matrix.indices)
+            self.rows.values = cnp.PyArray_BYTES(<cnp.ndarray?>self.values)
         if mapping is not None:
             install()
             self.mapping, self.rows.torn = mapping, &self.torn
@@ -76,36 +89,13 @@ cdef void read_safely(Reading loop, Read read) noexcept nogil:
         read.source.torn[0] = True
 
 
-cdef void prefetch_rows(const Rows* source, const int64_t* rows, int64_t count) noexcept nogil:
+cdef void prefetch_rows(const Reader* source, const int64_t* rows, int64_t count) noexcept nogil:
     cdef int64_t i
     for i in range(count):
         prefetch_row(source, rows[i])
 
 
-cdef inline void copy_bytes(char* out, const char* source, int64_t size) noexcept nogil:
-    """For short rows, a call to memcpy would cost more than the copy."""
-    cdef int64_t at = 0
-    if size > 512:
-        memcpy(out, source, size)
-    elif size >= 32:
-        while at < size - 32:
-            memcpy(out + at, source + at, 32)
-            at += 32
-        memcpy(out + size - 32, source + size - 32, 32)
-    elif size >= 16:
-        memcpy(out, source, 16)
-        memcpy(out + size - 16, source + size - 16, 16)
-    elif size >= 8:
-        memcpy(out, source, 8)
-        memcpy(out + size - 8, source + size - 8, 8)
-    elif size >= 4:
-        memcpy(out, source, 4)
-        memcpy(out + size - 4, source + size - 4, 4)
-    elif size > 0:
-        out[0], out[size // 2], out[size - 1] = source[0], source[size // 2], source[size - 1]
-
-
-cdef void copy_values(const Rows* source, int64_t row, int64_t first, int64_t count, char* out) noexcept nogil:
+cdef void copy_values(const Reader* source, int64_t row, int64_t first, int64_t count, char* out) noexcept nogil:
     """Part of one row, whatever its layout and byte order."""
     cdef const char* start = source.base + row * source.stride
     cdef int64_t i, j, size = source.itemsize
@@ -122,7 +112,7 @@ cdef void copy_values(const Rows* source, int64_t row, int64_t first, int64_t co
                 value[j], value[size - 1 - j] = value[size - 1 - j], value[j]
 
 
-cdef vectorised copy_rows(Rows source, const int64_t* rows, int64_t count, char* out) noexcept nogil:
+cdef vectorised copy_rows(Reader source, const int64_t* rows, int64_t count, char* out) noexcept nogil:
     cdef int64_t i, size = source.width * source.itemsize, ahead = rows_ahead(&source)
     cdef bint plain = source.offsets == NULL and not source.swapped
     prefetch_rows(&source, rows, min(ahead, count))
@@ -141,7 +131,7 @@ cdef void copy_loop(void* argument) noexcept nogil:
 
 
 cdef struct Target:
-    const Rows* source
+    const Reader* source
     char* out
 
 cdef struct Gathering:
@@ -157,7 +147,7 @@ cdef void gather_task(void* argument, int64_t task) noexcept nogil:
     cdef Gathering* job = <Gathering*>argument
     cdef int64_t[TASK_ROWS] rows
     cdef int64_t start = task * job.task_rows, count = min(job.task_rows, job.count - start)
-    cdef const Rows* source
+    cdef const Reader* source
     cdef Py_ssize_t at
     rows_at(job.order, job.position + start, count, rows)
     for at in range(job.arrays):
@@ -181,6 +171,8 @@ def gather(tuple sources, Order order not None, int64_t position, int64_t count,
         raise MemoryError()
     try:
         for at, source in enumerate(sources):
+            if source.matrix is not None:
+                raise TypeError("a sparse matrix cannot be gathered into an array")
             if cnp.PyArray_NBYTES(<cnp.ndarray?>outputs[at]) < count * source.rows.width * source.rows.itemsize:
                 raise ValueError(f"output {at} is too small for {count} rows")
             job.targets[at] = Target(&source.rows, cnp.PyArray_BYTES(<cnp.ndarray?>outputs[at]))

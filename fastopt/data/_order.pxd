@@ -1,18 +1,5 @@
 from libc.stdint cimport int64_t, uint32_t
 
-cdef extern from *:
-    """
-    #ifndef FASTOPT_CLONED
-    #if defined(__x86_64__) && defined(__GLIBC__) && __has_attribute(target_clones)
-    #define FASTOPT_CLONED __attribute__((target_clones("avx512f", "avx2", "default")))
-    #else
-    #define FASTOPT_CLONED
-    #endif
-    #endif
-    """
-    # As a return type: compile once for each vector width, and choose on loading.
-    ctypedef void vectorised "FASTOPT_CLONED void"
-
 cdef enum:
     MAX_KEYS = 32
 

@@ -12,6 +12,8 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
+from fastopt.runtime._bytes cimport vectorised
+
 cdef enum:
     LANES = 256
 

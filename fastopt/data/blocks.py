@@ -5,17 +5,16 @@ so that every window is a fair sample even of a file that is sorted by label. La
 fastest, but if labels change within a stretch, a window needs many small ones to meet them all.
 """
 
+import tempfile
 import threading
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastopt.data._order import Order
+from fastopt.data.dataset import Dataset
 from fastopt.data.mapping import HUGE_PAGE
 from fastopt.runtime.limits import allowed_bytes
-
-if TYPE_CHECKING:
-    from fastopt.data.dataset import Dataset
+from fastopt.support.atomic import scratch_folder
 
 WINDOW_BYTES = 1 << 27
 _WINDOW_ROWS = 1 << 21  # bounds the table of a window's rows
@@ -30,35 +29,35 @@ _HEADER = 128  # the usual size of a .npy header
 _SMALL = 1 << 26  # no process has less room than this, so asking would be a waste of time
 
 
-def exceeds_memory(data: "Dataset") -> bool:
+def exceeds_memory(data: Dataset) -> bool:
     return data.mapped_bytes > _SMALL and data.mapped_bytes > 0.7 * allowed_bytes()
 
 
-def window_rows_for(data: "Dataset", buffer_bytes: int | None = None) -> int:
+def window_rows_for(data: Dataset, buffer_bytes: int | None = None) -> int:
     """Three windows are in memory at most: the last, this one and the next."""
     size = buffer_bytes or min(WINDOW_BYTES, allowed_bytes() // 10)
     return min(max(size // max(data.row_bytes, 1), 1), _WINDOW_ROWS)
 
 
-def _widest_stride(data: "Dataset") -> int:
+def _widest_stride(data: Dataset) -> int:
     return max(abs(source.array.strides[0]) for source in data.sources)
 
 
-def fine_blocks_for(data: "Dataset", window_rows: int) -> int:
+def fine_blocks_for(data: Dataset, window_rows: int) -> int:
     """How many blocks a window needs, or 0 if the usual large ones mix the targets well enough.
 
     They do not if in many places a target is more like a near row's than like a farther one's.
     """
     total = len(data.sources[0].array)
     fine = min(window_rows * _widest_stride(data) // _FINEST_BYTES, window_rows, _FINE_STRETCHES)
-    if total <= window_rows or fine <= _STRETCHES:
+    if total <= window_rows or fine <= _STRETCHES or data.sources[-1].matrix is not None:
         return 0
     near = window_rows // fine
     far = max(total // _PROBES, 4 * near)
     starts = np.arange(0, total - far, far)
     order = Order(0)
     order.use_table(0, np.concatenate([starts, starts + near, starts + far]))
-    targets = data.select(*range(min(len(data.sources), 2) - 1, len(data.sources)))
+    targets = data.labels() if data.label_count else data.select(-1)
     with targets.reading(2 * len(starts)):
         samples = targets.take(order, 0, 3 * len(starts))
     for sample in samples:
@@ -74,7 +73,7 @@ def fine_blocks_for(data: "Dataset", window_rows: int) -> int:
 class Blocks:
     """How a dataset's underlying arrays are cut, and how many of its rows each block holds."""
 
-    def __init__(self, data: "Dataset", window_rows: int, fine: int = 0) -> None:
+    def __init__(self, data: Dataset, window_rows: int, fine: int = 0) -> None:
         self.data, self.members = data, data.order()
         self.total, stride = len(data.sources[0].array), _widest_stride(data)
         if not fine and window_rows * stride >= _FEWEST_HUGE * HUGE_PAGE and stride <= HUGE_PAGE:
@@ -179,3 +178,23 @@ class WindowOrder(Order):
             rows = rows[shuffle.rows(0, len(rows))]
         reader.join()
         self._ahead = window, rows
+
+
+def sweep(data: Dataset, in_file_order: bool = False) -> Order:
+    """For a pass in which order does not matter: one that reads a huge file only once."""
+    huge = data.scattered and (in_file_order or exceeds_memory(data))
+    if huge and not data.pager.barely_touched(len(data)):
+        return WindowOrder(Blocks(data, window_rows_for(data)), None)
+    return data.order()
+
+
+def compacted(data: Dataset) -> Dataset:
+    """These rows in files of their own, if they are scattered over a mapped file.
+
+    Reading them again then leaves the large file alone. The copy has no name on disk.
+    """
+    if not (data.scattered and data.mapped_bytes):
+        return data
+    with scratch_folder(tempfile.gettempdir()) as folder:
+        chunks = data.chunks(sweep(data, in_file_order=True))
+        return data.write(folder, chunks, ids=data.has_ids, encoding=data.encoding)

@@ -1,10 +1,8 @@
 """`Dataset`: arrays of equal length, or a selection of their rows."""
 
 import copy
-import math
 import operator
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -16,12 +14,11 @@ from xxhash import xxh3_64
 
 from fastopt.data._gather import Source, gather
 from fastopt.data._order import Order
-from fastopt.data.blocks import Blocks, WindowOrder, exceeds_memory, window_rows_for
 from fastopt.data.folder import read_manifest, write_folder
 from fastopt.data.mapping import FileView, mapping_of, open_npy
 from fastopt.data.paging import AS_USUAL, Pager
+from fastopt.data.sparse import from_stored, is_sparse, own_csr
 from fastopt.support import storage
-from fastopt.support.atomic import scratch_folder
 from fastopt.support.fixed import Fixed
 from fastopt.support.ranges import whole
 
@@ -30,10 +27,12 @@ Stage = tuple[int, int, str | None]
 _COPY_BYTES = 1 << 24
 _HASHED_BYTES = 1 << 20
 _FIRST = operator.itemgetter(0)
-_PICKLED = ("_rows", "_stages", "metadata", "encoding")
+_PICKLED = ("_rows", "_stages", "metadata", "encoding", "has_ids")
 
 
-def _as_array(index: int, given: Any) -> np.ndarray:
+def _as_array(index: int, given: Any) -> Any:
+    if index == 0 and is_sparse(given):
+        return own_csr(given)
     if isinstance(given, str | os.PathLike):
         if os.path.isdir(given):
             raise IsADirectoryError(f"{given} is a folder: use Dataset.open for a dataset folder")
@@ -51,8 +50,15 @@ def _as_array(index: int, given: Any) -> np.ndarray:
     return array.view()  # of our own, so that nobody reshapes it under the gather
 
 
+def _source_of(array: Any, mapping: Any) -> Source:
+    return Source(array.indptr[:-1], None, array) if is_sparse(array) else Source(array, mapping)
+
+
 class Dataset:
-    """Arrays, memory maps or .npy paths with the same number of rows. Nothing is copied.
+    """Arrays, memory maps or .npy paths with the same number of rows. They are not copied.
+
+    `ids` are whole numbers, (rows, fields), for a model's embeddings. They come last in each batch,
+    and with them the first array may be None. It may be a SciPy sparse matrix, which is copied.
 
     >>> train, held_out = Dataset(np.arange(10), np.arange(10) % 2).split(0.2, shuffle=False)
     >>> held_out[:]
@@ -60,12 +66,22 @@ class Dataset:
     """
 
     sources = Fixed[tuple[Source, ...]]()
+    has_ids = False
 
-    def __init__(self, *arrays: Any) -> None:
+    def __init__(self, *arrays: Any, ids: Any = None) -> None:
         if not arrays:
             raise TypeError("a dataset needs at least one array")
+        if ids is not None:
+            self.has_ids, ids = True, _as_array(len(arrays), ids)
+            if ids.dtype.kind not in "iu":
+                raise TypeError(f"ids must be integers, got dtype {ids.dtype}")
+            arrays = (
+                np.empty((len(ids), 0), "f") if arrays[0] is None else arrays[0],
+                *arrays[1:],
+                ids,
+            )
         checked = [_as_array(index, array) for index, array in enumerate(arrays)]
-        lengths = [len(array) for array in checked]
+        lengths = [array.shape[0] for array in checked]
         if len(set(lengths)) > 1:
             raise ValueError(f"the arrays must have the same number of rows, got {lengths}")
         self.metadata: dict[str, Any] = {}
@@ -77,7 +93,7 @@ class Dataset:
     def _attach(self, arrays: list[np.ndarray]) -> None:
         self._mappings = [mapping_of(array) for array in arrays]
         self._is_mapped = any(self._mappings)
-        vars(self)["sources"] = tuple(map(Source, arrays, self._mappings))
+        vars(self)["sources"] = tuple(map(_source_of, arrays, self._mappings))
 
     @cached_property
     def pager(self) -> Pager:
@@ -92,7 +108,11 @@ class Dataset:
         """Map a folder made by `save` or `write`."""
         manifest = read_manifest(folder)
         try:
-            data = cls(*(Path(folder, name) for name in manifest["arrays"]))
+            arrays: list[Any] = [Path(folder, name) for name in manifest["arrays"]]
+            if sparse := manifest.get("sparse"):
+                paths = arrays[0], *(Path(folder, name) for name in sparse["entries"])
+                arrays[0] = from_stored(sparse["width"], *map(open_npy, paths))
+            data = cls(*arrays[:-1], ids=arrays[-1]) if manifest.get("ids") else cls(*arrays)
             if "encoding" in manifest:
                 data.encoding = storage.read(Path(folder, manifest["encoding"]), "encoding")
         except FileNotFoundError:
@@ -110,12 +130,16 @@ class Dataset:
         folder: str | os.PathLike[str],
         chunks: Iterable[Sequence[np.ndarray]],
         *,
+        ids: bool = False,
         overwrite: bool = False,
         metadata: Mapping[str, Any] | None = None,
         encoding: dict[str, Any] | None = None,
     ) -> "Dataset":
-        """Store chunks such as (X, y) one after another, holding one at a time, and open them."""
-        write_folder(folder, chunks, overwrite, metadata, encoding)
+        """Store chunks such as (X, y) one after another, holding one at a time, and open them.
+
+        With `ids`, the last array of each chunk holds ids.
+        """
+        write_folder(folder, chunks, overwrite, metadata, encoding, ids)
         return cls.open(folder)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> "Dataset":
@@ -123,6 +147,7 @@ class Dataset:
         return self.write(
             folder,
             self.chunks(),
+            ids=self.has_ids,
             overwrite=overwrite,
             metadata=self.metadata,
             encoding=self.encoding,
@@ -132,8 +157,25 @@ class Dataset:
         return self._rows
 
     def __repr__(self) -> str:
-        arrays = ", ".join(f"{s.dtype}{[len(self), *s.shape]}" for s in self.sources)
-        return f"Dataset({arrays})"
+        shown = [f"{s.dtype}{[len(self), *s.shape]}" for s in self.sources]
+        shown[0] = "sparse " * self.is_sparse + shown[0]
+        shown[-1] = "ids=" * self.has_ids + shown[-1]
+        return f"Dataset({', '.join(shown)})"
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.sources[0].matrix is not None
+
+    @property
+    def label_count(self) -> int:
+        """How many arrays lie between the features and any ids: targets, and then weights."""
+        return len(self.sources) - 1 - self.has_ids
+
+    def labels(self) -> "Dataset":
+        return self.select(*range(1, 1 + self.label_count))
+
+    def inputs(self) -> "Dataset":
+        return self.select(0, *[-1] * self.has_ids) if self.label_count else self
 
     def __getitem__(self, index: int | slice) -> tuple[np.ndarray, ...]:
         """Copies of one row or a slice of rows, from each array."""
@@ -160,7 +202,7 @@ class Dataset:
 
     @cached_property
     def row_bytes(self) -> int:
-        return sum(source.dtype.itemsize * math.prod(source.shape) for source in self.sources)
+        return sum(source.row_bytes for source in self.sources)
 
     @property
     def mapped_bytes(self) -> int:
@@ -179,24 +221,6 @@ class Dataset:
             with self.reading(len(self), start):
                 chunk = self.take(order, start, min(size, len(self) - start))
             yield tuple(chunk)
-
-    def sweep(self, in_file_order: bool = False) -> Order:
-        """For a pass in which order does not matter: one that reads a huge file only once."""
-        huge = self.scattered and (in_file_order or exceeds_memory(self))
-        if huge and not self.pager.barely_touched(len(self)):
-            return WindowOrder(Blocks(self, window_rows_for(self)), None)
-        return self.order()
-
-    def compacted(self) -> "Dataset":
-        """These rows in files of their own, if they are scattered over a mapped file.
-
-        Reading them again then leaves the large file alone. The copy has no name on disk.
-        """
-        if not (self.scattered and self.mapped_bytes):
-            return self
-        with scratch_folder(tempfile.gettempdir()) as folder:
-            chunks = self.chunks(self.sweep(in_file_order=True))
-            return self.write(folder, chunks, encoding=self.encoding)
 
     def split(
         self, held_out: float, seed: int = 0, shuffle: bool = True
@@ -224,6 +248,7 @@ class Dataset:
             vars(part).pop(cached, None)
         vars(part)["sources"] = tuple(self.sources[index] for index in indices)
         part._mappings = [self._mappings[index] for index in indices]
+        part.has_ids = self.has_ids and len(indices) > 1 and part.sources[-1] is self.sources[-1]
         return part
 
     def _part(self, start: int, rows: int, key: str | None) -> "Dataset":
@@ -247,7 +272,10 @@ class Dataset:
         for mapping in self._mappings:
             if mapping:
                 mapping.check()
-        return gather(self.sources, order, position, count, outputs, for_torch)
+        if not self.is_sparse:
+            return gather(self.sources, order, position, count, outputs, for_torch)
+        others = gather(self.sources[1:], order, position, count, None, for_torch)
+        return [self.sources[0].matrix[order.rows(position, count)], *others]
 
     def check_files(self) -> None:
         """Raise if a file is no longer what it was when it was opened."""
@@ -258,12 +286,15 @@ class Dataset:
 
     def fingerprint(self, known: dict[int, str]) -> str:
         """Changes with any value of the underlying arrays. `known` spares hashing one twice."""
-        for at, source in enumerate(self.sources):
-            if id(source) not in known:
+        for source in self.sources:
+            if id(source) not in known and (matrix := source.matrix) is not None:
+                parts: Any = matrix.shape, matrix.indptr, matrix.indices, matrix.data
+                known[id(source)] = storage.digest(parts)
+            elif id(source) not in known:
                 digest = xxh3_64(f"{source.dtype} {source.shape}".encode())
                 rows, size = (
                     len(source.array),
-                    _HASHED_BYTES // max(self.select(at).row_bytes, 1) + 1,
+                    _HASHED_BYTES // max(source.row_bytes, 1) + 1,
                 )
                 order, buffer = Order(rows), np.empty((size, *source.shape), source.dtype)
                 for start in range(0, rows, size):
@@ -282,8 +313,9 @@ class Dataset:
     def __getstate__(self) -> dict[str, Any]:
         pairs = zip(self.sources, self._mappings, strict=True)
         arrays = [mapping.view if mapping and mapping.view else s.array for s, mapping in pairs]
+        arrays[0] = self.sources[0].matrix if self.is_sparse else arrays[0]
         return {"arrays": arrays} | {name: getattr(self, name) for name in _PICKLED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: state[name] for name in _PICKLED})
+        vars(self).update({name: state[name] for name in _PICKLED if name in state})
         self._attach([a.open() if isinstance(a, FileView) else a for a in state["arrays"]])

@@ -11,17 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from fastopt.data.sparse import is_sparse, stored_parts
 from fastopt.support import storage
 from fastopt.support.atomic import PARTIAL, claimed, replacing, sweep
 
 MANIFEST = "dataset.json"
 FORMAT = "fastopt dataset"
-VERSION = 1
+VERSION = 2  # adds ids and sparse features; a folder with neither is still written as version 1
 _JOURNAL = ".dataset-", ".journal"
 
 
 def _files_of(manifest: dict[str, Any]) -> list[str]:
-    return manifest["arrays"] + ([manifest["encoding"]] if "encoding" in manifest else [])
+    entries = manifest["sparse"]["entries"] if "sparse" in manifest else []
+    return manifest["arrays"] + entries + ([manifest["encoding"]] if "encoding" in manifest else [])
 
 
 def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
@@ -78,9 +80,10 @@ def check_target(folder: Path, overwrite: bool, own_writes: int = 0) -> None:
     _live_files(folder)
 
 
-def _free_names(folder: Path, arrays: int) -> list[str]:
+def _free_names(folder: Path, arrays: int, ids: bool, sparse: bool) -> list[str]:
     """For each array and the encoding. The old dataset stays whole until the manifest changes."""
-    stems = ["X", "y", *(f"array{index}" for index in range(2, arrays))][:arrays]
+    stems = ["X", "y", *(f"array{index}" for index in range(2, arrays))][: arrays - ids]
+    stems += ["ids"] * ids + ["columns", "values"] * sparse
     forms = [*(stem + "{}.npy" for stem in stems), "encoding{}.safetensors"]
     candidates = ([form.format(f".{n}" if n else "") for form in forms] for n in count())
     return next(names for names in candidates if not any((folder / n).exists() for n in names))
@@ -92,6 +95,7 @@ def write_folder(
     overwrite: bool = False,
     metadata: Mapping[str, Any] | None = None,
     encoding: dict[str, Any] | None = None,
+    ids: bool = False,
 ) -> None:
     """Write chunks of rows, each with one array for every file, as a dataset.
 
@@ -103,15 +107,25 @@ def write_folder(
     created, chunks = not folder.exists(), iter(chunks)
     if not (first := list(next(chunks, ()))):
         raise ValueError("there are no rows to write")
+    if ids and (len(first) < 2 or np.asarray(first[-1]).dtype.kind not in "iu"):
+        raise TypeError("with ids=True, each chunk must hold features first and integers last")
+    arrays, width = len(first), first[0].shape[-1] if is_sparse(first[0]) else None
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with claimed(folder, *_JOURNAL, _settle) as journal:
             check_target(folder, overwrite, own_writes=1)
-            *names, encoding_name = new = _free_names(folder, len(first))
+            *names, encoding_name = new = _free_names(folder, arrays, ids, width is not None)
             journal.write("".join(f"{name}\n" for name in new + _live_files(folder)).encode())
             journal.flush()
             rows = _write_arrays([folder / name for name in names], first, chunks)
-            manifest = {"format": FORMAT, "version": VERSION, "rows": rows, "arrays": names}
+            manifest = {"format": FORMAT, "version": 1, "rows": rows, "arrays": names[:arrays]}
+            if ids:
+                manifest |= {"version": VERSION, "ids": True}
+            if width is not None:
+                manifest |= {
+                    "version": VERSION,
+                    "sparse": {"width": width, "entries": names[arrays:]},
+                }
             if encoding is not None:
                 storage.write(folder / encoding_name, encoding, "encoding")
                 manifest["encoding"] = encoding_name
@@ -124,35 +138,44 @@ def write_folder(
 
 
 def _write_arrays(paths: list[Path], first: list[Any], rest: Iterable[Sequence[np.ndarray]]) -> int:
-    rows, layouts = 0, [(array.dtype, array.shape[1:]) for array in map(np.asarray, first)]
+    expected, lengths = _describe(first, 0), np.zeros(len(paths), np.int64)
+    layouts = [(array.dtype, array.shape[1:]) for array in _stored(first)]
     with ExitStack() as stack:
         files = [stack.enter_context(replacing(path)) for path in paths]
-        _write_headers(files, layouts, 0)
+        _write_headers(files, layouts, lengths)
         for chunk in chain([first], rest):
-            arrays = [np.asarray(array, order="C") for array in chunk]
-            _check_chunk(arrays, layouts, rows)
+            if (found := _describe(chunk, lengths[0])) != expected:
+                raise ValueError(
+                    f"the chunk at row {lengths[0]} holds {found}, but the first held {expected}"
+                )
             # A full disk makes write() raise; through a memory map it would kill the process.
-            for file, array in zip(files, arrays, strict=True):
-                file.write(array.reshape(-1).view(np.uint8))
-            rows += len(arrays[0])
+            for at, array in enumerate(_stored(chunk)):
+                files[at].write(array.reshape(-1).view(np.uint8))
+                lengths[at] += len(array)
             first.clear()  # so that only one chunk is held at a time
-        _write_headers(files, layouts, rows)
-    return rows
+        _write_headers(files, layouts, lengths)
+    return int(lengths[0])
 
 
-def _check_chunk(arrays: list[np.ndarray], layouts: list[Any], row: int) -> None:
+def _stored(chunk: Sequence[Any]) -> list[np.ndarray]:
+    """An array for each file."""
+    first, *entries = stored_parts(chunk[0]) if is_sparse(chunk[0]) else (chunk[0],)
+    return [np.asarray(array, order="C") for array in (first, *chunk[1:], *entries)]
+
+
+def _describe(chunk: Sequence[Any], row: int) -> list[tuple[Any, ...]]:
+    """What every chunk must agree on."""
+    arrays = [a if at == 0 and is_sparse(a) else np.asarray(a) for at, a in enumerate(chunk)]
     if any(array.ndim == 0 or array.dtype.kind not in "biufc" for array in arrays):
         raise TypeError("a chunk must be a sequence of numeric arrays, such as (X, y)")
-    found = [(array.dtype, array.shape[1:]) for array in arrays]
-    if found != layouts:
-        raise ValueError(f"the chunk at row {row} holds {found}, but the first held {layouts}")
-    if len({len(array) for array in arrays}) > 1:
-        raise ValueError(f"the chunk at row {row} has arrays of lengths {list(map(len, arrays))}")
+    if len(set(lengths := [array.shape[0] for array in arrays])) > 1:
+        raise ValueError(f"the chunk at row {row} has arrays of lengths {lengths}")
+    return [(array.dtype, array.shape[1:], *["sparse"] * is_sparse(array)) for array in arrays]
 
 
-def _write_headers(files: list[Any], layouts: list[Any], rows: int) -> None:
+def _write_headers(files: list[Any], layouts: list[Any], lengths: np.ndarray) -> None:
     # NumPy pads a header so that the first axis can grow without moving the data.
-    for file, (dtype, shape) in zip(files, layouts, strict=True):
+    for file, (dtype, shape), rows in zip(files, layouts, lengths.tolist(), strict=True):
         file.seek(0)
         header = {"descr": dtype.str, "fortran_order": False, "shape": (rows, *shape)}
         np.lib.format.write_array_header_1_0(file, header)

@@ -87,6 +87,8 @@ class Loader:
         self._rank = whole("rank", rank, 0, self._world_size - 1)
         self._uploader = None
         if device is not None and str(device) != "cpu":
+            if dataset.is_sparse:
+                raise ValueError("sparse batches stay on the CPU: make the loader with no device")
             from fastopt.data.upload import Uploader
 
             self._uploader = Uploader(device)
@@ -164,6 +166,7 @@ class Loader:
         start = cursor.batch * size
         chunk_bytes = _UPLOAD_BYTES if self._uploader else _CHUNK_BYTES
         together = chunk_bytes // (size * max(self.dataset.row_bytes, 1))
+        together *= not self.dataset.is_sparse  # cutting a sparse matrix would copy it again
         most = min(size * min(max(together, 1), _CHUNK_BATCHES), max(rows, 1))
         if self._uploader:
             spans = ((at, min(most, rows - at)) for at in range(start, rows, most))
@@ -176,7 +179,7 @@ class Loader:
                 yield batch
 
     def _cut(self, arrays: list[Any]) -> Iterator[tuple[Any, ...]]:
-        size, count = self.batch_size, len(arrays[0])
+        size, count = self.batch_size, arrays[0].shape[0]
         if count <= size:
             yield tuple(arrays)
             return

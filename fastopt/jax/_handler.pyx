@@ -9,7 +9,8 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy
 
-from fastopt.kernels.update._worklist cimport MAX_OPERANDS, Row, Work
+from fastopt.kernels.update._picks cimport MAX_OPERANDS
+from fastopt.kernels.update._worklist cimport Row, Work
 from fastopt.kernels.update._update cimport BLOCK, run_update
 
 cdef enum:
@@ -192,7 +193,7 @@ cdef void* handle(CallFrame* frame) noexcept nogil:
     cdef ErrorArgs error = ErrorArgs(sizeof(ErrorArgs), NULL, "fastopt: out of memory", INVALID_ARGUMENT)
     work.count = frame.attributes.items[0].size
     work.rows = <Row*>calloc(work.count, sizeof(Row))
-    work.elements = work.blocks = work.for_torch = 0
+    work.elements = work.blocks = work.for_torch = work.picks_count = 0
     work.layouts, work.control = NULL, NULL
     cdef double* settings = <double*>malloc(work.count * MAX_SETTINGS * sizeof(double))
     if work.rows != NULL and settings != NULL:

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from fastopt.data._gather cimport Rows
+from fastopt.data._gather cimport Reader
 from fastopt.data._order cimport Positions
 from fastopt.runtime._pool cimport Kernel
 
@@ -12,6 +12,7 @@ cdef enum:
 cdef struct Plan:
     int64_t stage
     int64_t rows  # of this tile
+    int64_t batch_row  # how many rows of the batch come before it
     int64_t first_tile  # of the shard's rows, so gradients start from zero
     int64_t part, parts  # threads that share this call, each taking some columns
     int64_t step  # of the optimizer, for what is random; -1 for nothing random
@@ -47,6 +48,15 @@ cdef struct Op:
     int64_t splits  # whether its kernel heeds `part`
     int64_t salt
     size_t settings  # float64s
+    # An embedding looks up what it finds at `source` in its `tables` of height × width, and writes
+    # the results in x from `column` on. Its gradient is of the rows `indices`.
+    size_t source
+    int64_t source_row
+    int64_t tables, height, width, column
+    size_t indices
+    size_t knots
+    int64_t knots_row
+    size_t starts  # of each row's sparse entries
 
 # Gradient rows of one parameter: padded in each shard, packed in the result.
 cdef struct Strip:
@@ -54,7 +64,16 @@ cdef struct Strip:
     int64_t stride
     int64_t rows
     int64_t width
-    int64_t target
+    char* target
+    int64_t total  # where its float64 sums lie
+
+# The arrays of feed.Entries.
+cdef struct Entries:
+    int64_t* starts
+    int64_t* columns
+    int64_t* places
+    double* values
+    int64_t* count
 
 # One pass of the threads over some rows.
 cdef struct Pass:
@@ -70,13 +89,16 @@ cdef struct Pass:
     int64_t x, x_stride, y_stride
     const Strip* strips
     int64_t strip_count
-    int64_t values
-    char* gradient
+    int64_t summed_values, work
     double* totals
+    int64_t ids_tile, fields
+    Entries entries
+    int64_t* rows_in_batch
 
-    const Rows* features
-    const Rows* targets
-    const Rows* sample_weights
+    const Reader* features
+    const Reader* ids
+    const Reader* targets
+    const Reader* sample_weights
     const double* center
     const double* inverse_scale
     const double* target_center
@@ -85,7 +107,7 @@ cdef struct Pass:
     int64_t classes
     const Positions* order
 
-    int64_t position, count, team, step
+    int64_t position, count, team, step, batch_row
     int64_t parts, shared_op
     double scale
     char* out

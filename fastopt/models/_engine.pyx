@@ -4,12 +4,14 @@ from fastopt.runtime._views import words_of
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, NAN
+from libc.float cimport DBL_MAX, FLT_MAX
+from libc.math cimport INFINITY, NAN, fabs
 from libc.string cimport memcpy
 
 from fastopt.data._convert cimport Output, convert_rows
-from fastopt.data._gather cimport Source
-from fastopt.data._order cimport Order, rows_at, vectorised
+from fastopt.data._gather cimport Source, index_at, value_at
+from fastopt.data._order cimport Order, rows_at
+from fastopt.runtime._bytes cimport prefetch, vectorised
 from fastopt.runtime._pool cimport run_tasks
 
 cnp.import_array()
@@ -61,11 +63,42 @@ cdef inline void spoil_unless_finite(Pass* job, Plan* plan, const char* values, 
         screen(<const double*>values, count, &plan.loss_sum)
 
 
-cdef void load_tile(Pass* job, Plan* plan, int64_t position) noexcept nogil:
+cdef bint list_entries(Pass* job) noexcept nogil:
+    """Of the sparse features of these rows, after the batch's earlier ones. Are all finite?"""
+    cdef int64_t[TILE_LIMIT] rows, firsts, stops
+    cdef Reader source = job.features[0]
+    cdef Entries out = job.entries
+    cdef int64_t i, at, count, done = 0, end = out.starts[job.batch_row], place = out.starts[0] + job.batch_row
+    cdef double limit = FLT_MAX if job.itemsize == 4 else DBL_MAX
+    cdef bint bad = False
+    while done < job.count:
+        count = min(job.count - done, <int64_t>TILE_LIMIT)
+        rows_at(job.order, job.position + done, count, rows)
+        for i in range(count):
+            firsts[i], stops[i] = index_at(&source, source.base, rows[i]), index_at(&source, source.base, rows[i] + 1)
+            prefetch(source.columns + firsts[i] * source.stride)
+            prefetch(source.values + firsts[i] * source.itemsize)
+        for i in range(count):
+            for at in range(firsts[i], stops[i]):
+                out.columns[end], out.values[end] = index_at(&source, source.columns, at), value_at(&source, at)
+                out.places[end] = place + done + i
+                bad |= not fabs(out.values[end]) <= limit
+                end += 1
+            out.starts[job.batch_row + done + i + 1] = end
+        done += count
+    out.count[0] = end
+    return not bad
+
+
+cdef void load_tile(Pass* job, Plan* plan, int64_t start) noexcept nogil:
     cdef int64_t* rows = <int64_t*>plan.row_numbers
     cdef int64_t count = plan.rows, size = job.itemsize
-    rows_at(job.order, position, count, rows)
-    convert_rows(job.features, rows, count, Output(<char*>plan + job.x, job.x_stride, size, job.center, job.inverse_scale))
+    plan.batch_row = job.batch_row + start
+    rows_at(job.order, job.position + start, count, rows)
+    if job.entries.starts == NULL and job.features.width:
+        convert_rows(job.features, rows, count, Output(<char*>plan + job.x, job.x_stride, size, job.center, job.inverse_scale))
+    if job.fields:
+        convert_rows(job.ids, rows, count, Output(<char*>plan + job.ids_tile, job.fields, 8, NULL, NULL))
     if job.targets != NULL:
         convert_rows(job.targets, rows, count, Output(<char*>plan.targets, job.y_stride, size, job.target_center, job.target_inverse_scale))
     if job.sample_weights != NULL:
@@ -121,7 +154,7 @@ cdef void gradient_task(void* argument, int64_t shard) noexcept nogil:
     cdef Op* ops
     while start < stop:
         plan.rows = min(job.tile_rows, stop - start)
-        load_tile(job, plan, job.position + start)
+        load_tile(job, plan, start)
         for member in range(job.members):
             ops = ops_of(job, plan, member)
             for at in range(job.layers):
@@ -176,7 +209,7 @@ cdef void forward_task(void* argument, int64_t shard) noexcept nogil:
     cdef char* out
     while start < stop:
         plan.rows, out = min(job.tile_rows, stop - start), job.out + start * loss.inputs * job.itemsize
-        load_tile(job, plan, job.position + start)
+        load_tile(job, plan, start)
         # A saturated or dead unit would hide an infinite input.
         spoil_unless_finite(job, plan, <char*>plan + job.x, plan.rows * job.x_stride)
         predict_tile(job, plan)
@@ -199,7 +232,6 @@ cdef vectorised sum_strip(Pass* job, const Strip* strip, Real* gradient, bint* f
     cdef const Real* second
     cdef Real limit = INFINITY
     cdef int bad = 0
-    gradient += strip.target
     for row in range(strip.rows):
         target = gradient + row * width
         source = <const Real*>(job.shards + strip.source + row * strip.stride)
@@ -210,7 +242,7 @@ cdef vectorised sum_strip(Pass* job, const Strip* strip, Real* gradient, bint* f
             for i in range(width):
                 target[i] = source[i] + second[i]
             source = target
-    cdef double* totals = job.totals + strip.target
+    cdef double* totals = job.totals + strip.total
     if not (job.first_piece and job.last_piece):
         for i in range(count):
             totals[i] = gradient[i] + (0 if job.first_piece else totals[i])
@@ -224,9 +256,9 @@ cdef vectorised sum_strip(Pass* job, const Strip* strip, Real* gradient, bint* f
 cdef void sum_task(void* argument, int64_t index) noexcept nogil:
     cdef Pass* job = <Pass*>argument
     if job.itemsize == 4:
-        sum_strip(job, &job.strips[index], <float*>job.gradient, &job.finite)
+        sum_strip(job, &job.strips[index], <float*>job.strips[index].target, &job.finite)
     else:
-        sum_strip(job, &job.strips[index], <double*>job.gradient, &job.finite)
+        sum_strip(job, &job.strips[index], <double*>job.strips[index].target, &job.finite)
 
 
 cdef class Engine:
@@ -243,17 +275,26 @@ cdef class Engine:
         job.piece_rows, job.y_stride = workspace.piece_rows, workspace.target_stride
         job.x, job.x_stride = workspace.inputs.start, workspace.inputs.stride // job.itemsize
         job.strips, job.strip_count = <Strip*>data_of(workspace.strips), len(workspace.strips)
-        job.gradient, job.values = <char*>data_of(workspace.gradient), len(workspace.gradient)
+        job.summed_values, job.work = workspace.summed_values, workspace.work
+        job.ids_tile, job.fields = workspace.ids.start, workspace.ids.width
+        job.rows_in_batch = <int64_t*>data_of(workspace.rows_in_batch)
+        if listed := workspace.entries:
+            job.entries = Entries(
+                <int64_t*>data_of(listed.starts), <int64_t*>data_of(listed.columns),
+                <int64_t*>data_of(listed.places), <double*>data_of(listed.values), <int64_t*>data_of(listed.count),
+            )
         job.totals = <double*>data_of(workspace.totals)
 
     def bind(self, tuple sources, Order order, tuple scaling, tuple target_scaling, class_weights, list idle):
-        """Sources are features, then optionally targets, then optionally row weights.
+        """Sources are features, optionally targets, optionally row weights, and any embeddings' ids.
 
         A scaling is a center and an inverse scale, or two Nones. After a `with` block, the engine
         lets go of the data and joins `idle`.
         """
         cdef Pass* job = &self.job
         self.bound = sources, order, scaling, target_scaling, class_weights, idle
+        if job.fields:
+            job.ids, sources = &(<Source?>sources[-1]).rows, sources[:-1]
         job.features = &(<Source?>sources[0]).rows
         job.targets = &(<Source?>sources[1]).rows if len(sources) > 1 else NULL
         job.sample_weights = &(<Source?>sources[2]).rows if len(sources) > 2 else NULL
@@ -287,6 +328,8 @@ cdef class Engine:
         job.team, job.parts = max(<int64_t>1, min(job.max_shards, count // job.shard_rows)), 1
         if count <= job.split_rows:
             job.team, job.parts = 1, job.split_team
+        if job.entries.starts != NULL and not list_entries(job):
+            loss_sum = NAN
         run_tasks(task, job, job.team, job.team)
         for shard in range(job.team):
             loss_sum += (<Plan*>(job.shards + shard * job.shard_bytes)).loss_sum
@@ -295,9 +338,11 @@ cdef class Engine:
     cdef double add_piece(self, int64_t position, int64_t count, double scale, bint first, bint last) noexcept nogil:
         """Add these rows to a batch's gradient and return their loss; see `job.finite` too."""
         cdef Pass* job = &self.job
+        job.batch_row = 0 if first else job.rows_in_batch[0]
+        job.rows_in_batch[0] = job.batch_row + count
         cdef double loss_sum = self.run_shards(gradient_task, position, count, scale)
         job.first_piece, job.last_piece, job.finite = first, last, True
-        run_tasks(sum_task, job, job.strip_count, job.values // VALUES_PER_THREAD)
+        run_tasks(sum_task, job, job.strip_count, job.summed_values // VALUES_PER_THREAD)
         return loss_sum
 
     def gradient(self, int64_t position, int64_t count, double scale, int64_t step=-1):
@@ -323,7 +368,7 @@ cdef class Engine:
         """
         cdef double loss_sum = 0
         cdef int64_t start, count = len(out), piece = 4 * self.piece_rows
-        self.job.linked = linked
+        self.job.linked, self.job.batch_row = linked, 0
         for start in range(0, count, piece):
             self.cover(position + start, min(piece, count - start))
             self.job.out = cnp.PyArray_BYTES(out) + start * cnp.PyArray_STRIDE(out, 0)

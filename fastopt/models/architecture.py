@@ -11,14 +11,17 @@ from fastopt.models import activations, losses
 from fastopt.models.activation import Activation
 from fastopt.models.dense import Dense
 from fastopt.models.dropout import Dropout
+from fastopt.models.embedding import Embedding, Widen
 from fastopt.models.input_scale import InputScale
 from fastopt.models.layer import Layer
 from fastopt.models.loss import Loss
+from fastopt.models.numeric_embedding import NumericEmbedding
+from fastopt.models.sparse_product import SparseProduct
 from fastopt.support.ranges import BELOW_ONE, whole
 
 Declared = TypeVar("Declared", Loss, Activation)
 
-MOST_MEMBERS = 1024
+MOST_MEMBERS = MOST_PIECES = 1024
 LOSSES = {each.name: each for each in vars(losses).values() if isinstance(each, Loss)}
 ACTIVATIONS = {
     each.name: each for each in vars(activations).values() if isinstance(each, Activation)
@@ -50,6 +53,14 @@ def as_given(declared: Loss | Activation) -> Any:
     return declared.name if known.get(declared.name) == declared else declared
 
 
+def _pair(what: str, given: Any, first: str, most: int) -> tuple[int, int]:
+    try:
+        count, width = given
+    except (TypeError, ValueError):
+        raise TypeError(f"{what} must be a pair ({first}, width), got {given!r}") from None
+    return whole(f"the {first} of {what}", count, 1, most), whole(f"the width of {what}", width, 1)
+
+
 @dataclass(frozen=True)
 class Architecture:
     sizes: tuple[int, ...]
@@ -60,6 +71,8 @@ class Architecture:
     input_scale: bool = False
     members: int = 1
     seed: int = 0  # of dropout's masks
+    embeddings: tuple[tuple[int, int], ...] = ()
+    numeric_embeddings: tuple[int, int] | None = None
 
     @classmethod
     def checked(
@@ -72,8 +85,19 @@ class Architecture:
         input_scale: bool = False,
         members: int = 1,
         seed: int = 0,
+        embeddings: Any = (),
+        numeric_embeddings: Any = None,
     ) -> "Architecture":
-        sizes = tuple(whole("each size", size, 1) for size in sizes)
+        listed = enumerate(() if embeddings is None else embeddings)
+        tables = tuple(_pair(f"embedding {at}", each, "count", 2**53) for at, each in listed)
+        if numeric_embeddings is not None:
+            numeric_embeddings = _pair(
+                "numeric_embeddings", numeric_embeddings, "pieces", MOST_PIECES
+            )
+        needs_inputs = not tables or input_scale or numeric_embeddings
+        sizes = tuple(
+            whole("each size", n, int(bool(at or needs_inputs))) for at, n in enumerate(sizes)
+        )
         loss = _chosen("loss", loss, Loss, LOSSES)
         activation = _chosen("activation", activation, Activation, ACTIVATIONS)
         if (name := np.dtype(dtype).name) not in ("float32", "float64"):
@@ -87,7 +111,7 @@ class Architecture:
             raise TypeError(f"input_scale must be True or False, got {input_scale!r}")
         members, seed = whole("members", members, 1, MOST_MEMBERS), whole("seed", seed, 0)
         options = dropout, bool(input_scale), members, seed if dropout else 0
-        return cls(sizes, loss, activation, np.dtype(name), *options)
+        return cls(sizes, loss, activation, np.dtype(name), *options, tables, numeric_embeddings)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -106,18 +130,48 @@ class Architecture:
         shown |= {"dtype": self.dtype.name, **self.options}
         return f"MLP({list(self.sizes)}, {', '.join(f'{k}={v!r}' for k, v in shown.items())})"
 
-    def layers(self, member: int) -> list[Layer]:
-        """From the inputs to the scores."""
-        *hidden, last = pairwise(self.sizes)
-        fused, one_sided = self.activation is activations.relu, self.activation.one_sided
-        layers: list[Layer] = [InputScale(self.sizes[0])] if self.input_scale else []
-        for depth, (inputs, outputs) in enumerate(hidden):
-            layers.append(Dense(inputs, outputs, one_sided=one_sided, rectifies=fused))
-            layers += [] if fused else [self.activation]
-            if self.dropout:
+    @property
+    def embedded(self) -> int:
+        """How many values the embeddings set beside the inputs."""
+        numeric = self.sizes[0] * self.numeric_embeddings[1] if self.numeric_embeddings else 0
+        return numeric + sum(width for _, width in self.embeddings)
+
+    @property
+    def can_skip_zeros(self) -> bool:
+        """Whether the inputs go to the first dense layer and nowhere else."""
+        return not (self.input_scale or self.numeric_embeddings)
+
+    def _input_layers(self, inputs: int) -> list[Layer]:
+        layers: list[Layer] = [InputScale(inputs)] if self.input_scale else []
+        layers += [Widen(self.embedded)] if self.embedded else []
+        column = inputs
+        if self.numeric_embeddings:
+            layers.append(NumericEmbedding(inputs, *self.numeric_embeddings, column))
+            column += inputs * self.numeric_embeddings[1]
+        for field, (count, width) in enumerate(self.embeddings):
+            layers.append(Embedding(field, count, width, column))
+            column += width
+        return layers
+
+    def layers(self, member: int, sparse: bool = False) -> list[Layer]:
+        """From the inputs to the scores. `sparse` inputs change the layers, not the parameters."""
+        skipped = self.sizes[0] * sparse
+        layers = self._input_layers(self.sizes[0] - skipped)
+        widths = self.sizes[0] - skipped + self.embedded, *self.sizes[1:]
+        for depth, (inputs, outputs) in enumerate(pairwise(widths)):
+            last = depth == len(widths) - 2
+            fused = self.activation is activations.relu and not last
+            dense = Dense(inputs, outputs, last, self.activation.one_sided and not last, fused)
+            if sparse and not depth:
+                layers.append(replace(dense, rectifies=False, skipped=skipped))
+                layers.append(SparseProduct(outputs, fused))
+            else:
+                layers.append(dense)
+            layers += [] if fused or last else [self.activation]
+            if self.dropout and not last:
                 keys = np.random.SeedSequence(self.seed, spawn_key=(member, depth))
                 layers.append(Dropout(self.dropout, int(keys.generate_state(1, np.uint64)[0]) // 2))
-        return [*layers, Dense(*last, is_last=True)]
+        return layers
 
 
 _OPTIONS = [each for each in fields(Architecture) if each.default is not MISSING]

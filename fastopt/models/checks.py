@@ -9,54 +9,106 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastopt.data._order import Order
+from fastopt.data.blocks import sweep
 from fastopt.data.dataset import Dataset
+from fastopt.data.sparse import is_sparse
 from fastopt.models.errors import refuse_first, refuse_targets
+from fastopt.models.knots import knots_of
 from fastopt.models.network import Network
 from fastopt.models.standardize import scaling_of
 
-_SCAN_BYTES = 1 << 23
+_SCAN_BYTES = 1 << 22
 _ARRAYS = "features", "targets", "weights"
 
 
 def fitting(network: Network, given: Any, labelled: bool = True, empty: bool = False) -> Dataset:
-    """`given` as a dataset that fits: features only, unless `labelled`."""
-    if labelled and not (isinstance(given, Dataset) and len(given.sources) in (2, 3)):
+    """`given` as a dataset that fits: features and ids only, unless `labelled`."""
+    if labelled and not (isinstance(given, Dataset) and given.label_count in (1, 2)):
         found = repr(given) if isinstance(given, Dataset) else type(given).__name__
         raise TypeError(f"expected Dataset(X, y) or Dataset(X, y, weights), got {found}")
     data = given if isinstance(given, Dataset) else Dataset(given)
-    if network.encoding and data.encoding and network.encoding["id"] != data.encoding["id"]:
-        raise ValueError(
-            "this dataset's columns were encoded differently from those that the model "
-            "knows: convert the table with like=model"
-        )
-    data = data if labelled or len(data.sources) == 1 else data.select(0)
-    widths = network.inputs, network.targets, 1
-    for at, source in enumerate(data.sources):
-        if math.prod(source.shape) != widths[at]:
-            raise ValueError(
-                f"the {_ARRAYS[at]} have shape {(len(data), *source.shape)}, but "
-                f"{network.architecture} needs {widths[at]} for each row"
-            )
-        if source.dtype.kind == "c":
-            raise TypeError(f"the {_ARRAYS[at]} are complex; a model needs real numbers")
+    _check_features(network, data)
+    data = data if labelled else data.inputs()
+    if network.architecture.embeddings or data.has_ids:
+        _check_fields(network, data)
+    for at in range(1, 1 + data.label_count):
+        _check_width(network, data, at)
     if not (empty or len(data)):
         raise ValueError("the data has no rows")
     return data
 
 
+def _check_features(network: Network, data: Dataset) -> None:
+    if network.encoding and data.encoding and network.encoding["id"] != data.encoding["id"]:
+        raise ValueError(
+            "this dataset's columns were encoded differently from those that the model "
+            "knows: convert the table with like=model"
+        )
+    _check_width(network, data, 0)
+
+
+def _check_width(network: Network, data: Dataset, at: int) -> None:
+    source = data.sources[at]
+    if math.prod(source.shape) != (width := (network.inputs, network.targets, 1)[at]):
+        raise ValueError(
+            f"the {_ARRAYS[at]} have shape {(len(data), *source.shape)}, but "
+            f"{network.architecture} needs {width} for each row"
+        )
+    if source.dtype.kind == "c":
+        raise TypeError(f"the {_ARRAYS[at]} are complex; a model needs real numbers")
+
+
+def _check_fields(network: Network, data: Dataset) -> None:
+    tables = len(network.architecture.embeddings)
+    if not data.has_ids:
+        raise ValueError(
+            f"the model has {tables} embeddings, so it needs ids=, with as many fields"
+        )
+    if (fields := math.prod(data.sources[-1].shape)) != tables:
+        raise ValueError(f"the ids have {fields} fields, but the model has {tables} embeddings")
+
+
+def _refuse_numbers(values: Any, rows: np.ndarray, what: str, dtype: np.dtype) -> None:
+    numbers, limit = values.data if is_sparse(values) else values, float(np.finfo(dtype).max)
+    if not numbers.size or -limit <= float(numbers.min()) <= float(numbers.max()) <= limit:
+        return
+    if is_sparse(values):
+        first = np.argmin(np.abs(numbers.astype(np.float64)) <= limit)
+        at = np.searchsorted(values.indptr, first, "right") - 1
+        values, rows = values[at : at + 1].toarray(), rows[at:]
+    refuse_first(
+        ~np.isfinite(values), values, rows, what, "fill in or drop missing and infinite values"
+    )
+    too_large = np.abs(values.astype(np.float64)) > limit
+    refuse_first(too_large, values, rows, what, f"that is too large for {dtype}")
+
+
+def _refuse_ids(network: Network, ids: np.ndarray, rows: np.ndarray) -> None:
+    counts = np.array([count for count, _ in network.architecture.embeddings])
+    ids = ids.reshape(len(ids), -1)
+    if ids.min() < 0 or ids.max() >= counts.min():
+        bad = (ids < 0) | (ids >= counts)
+        why = f"that embedding has the ids 0 to {counts[bad.argmax() % len(counts)] - 1}"
+        refuse_first(bad, ids, rows, "the id", why, "field")
+
+
 def find_bad_row(network: Network, data: Dataset, order: Order, positions: range) -> None:
     """Raise a DataError if a row at these positions explains a loss that is not finite."""
-    size, dtype = _SCAN_BYTES // data.row_bytes + 1, network.dtype
+    size = _SCAN_BYTES // data.row_bytes + 1
     for start in positions[::size]:
         count = min(size, positions.stop - start)
         rows, arrays = order.rows(start, count), data.take(order, start, count)
-        for what, values in zip(("the feature", "the target"), arrays, strict=False):
-            why = "fill in or drop missing and infinite values"
-            refuse_first(~np.isfinite(values), values, rows, what, why)
-            too_large = np.abs(values.astype(np.float64)) > np.finfo(dtype).max
-            refuse_first(too_large, values, rows, what, f"that is too large for {dtype}")
-        if len(arrays) > 1:
+        _refuse_numbers(arrays[0], rows, "the feature", network.dtype)
+        if data.has_ids:
+            _refuse_ids(network, arrays[-1], rows)
+        if data.label_count:
+            _refuse_numbers(arrays[1], rows, "the target", network.dtype)
             refuse_targets(network.loss, network.outputs, arrays[1], rows)
+
+
+def check_every_row(network: Network, data: Dataset) -> None:
+    with data.reading(len(data), 0):
+        find_bad_row(network, data, sweep(data), range(len(data)))
 
 
 def explain(network: Network, data: Dataset, order: Order, positions: range) -> NoReturn:
@@ -68,8 +120,18 @@ def explain(network: Network, data: Dataset, order: Order, positions: range) -> 
 
 
 def standardize(network: Network, data: Any) -> None:
-    features = fitting(network, data, labelled=False)
+    """Numeric embeddings that have no knots yet take them from this data too."""
+    features = data.select(0) if isinstance(data, Dataset) else Dataset(data)
+    _check_features(network, features)
+    if not len(features):
+        raise ValueError("the data has no rows")
     scaling = scaling_of(features)
     if not np.isfinite(scaling).all():
         explain(network, features, features.order(), range(len(features)))
     network.scaling = scaling
+    choose_knots(network, features)
+
+
+def choose_knots(network: Network, data: Dataset) -> None:
+    if network.knots is None and (numeric := network.architecture.numeric_embeddings):
+        network.knots = knots_of(data, numeric[0])

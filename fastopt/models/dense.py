@@ -25,7 +25,8 @@ _WORTH_SPLITTING = 8192  # weights
 class Dense(Layer):
     """z = x·W + b. With `rectifies`, ReLU is applied while z is still in registers.
 
-    The initial variance is He's with `one_sided`, as before a ReLU, and otherwise Glorot's.
+    The initial variance is He's with `one_sided`, as before a ReLU, and otherwise Glorot's. W has
+    `skipped` more rows at its top, for sparse features that another layer multiplies.
     """
 
     inputs: int
@@ -33,9 +34,13 @@ class Dense(Layer):
     is_last: bool = False
     one_sided: bool = False
     rectifies: bool = False
+    skipped: int = 0
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"weights": (self.inputs, self.outputs), "biases": (self.outputs,)}
+        return {"weights": (self.skipped + self.inputs, self.outputs), "biases": (self.outputs,)}
+
+    def work(self) -> int:
+        return (self.inputs + 1) * self.outputs
 
     def initialise(self, params: Mapping[str, np.ndarray], random: np.random.Generator) -> None:
         fan = self.inputs if self.one_sided else self.inputs + self.outputs
@@ -55,7 +60,8 @@ class Dense(Layer):
         fields["scratch"] = space.reserve(transposed)
         gradients = {"weights": (gradient, row), "biases": (gradient + self.inputs * row, row)}
         fields |= {
-            **params,
+            "weights": params["weights"][self.skipped :],
+            "biases": params["biases"],
             "flags": flags,
             "splits": self.inputs * self.outputs >= _WORTH_SPLITTING,
         }
@@ -202,9 +208,9 @@ def _kernel(dtype: Any) -> int:
         first, count = _own_columns(dtype, plan, op.inputs if backward else op.outputs)
         if count and not backward:
             _forward(dtype, plan, op, first, count)
-        elif count:
+        elif count or not op.inputs:
             _add_gradient(dtype, plan, op, first, count)
-            if op.flags & _PASSES_BACK:
+            if count and op.flags & _PASSES_BACK:
                 _pass_back(dtype, plan, op, first, count)
 
     return compile_kernel(run, f"dense_{dtype.__name__}")

@@ -10,12 +10,12 @@ class DataError(ValueError):
 
 
 def refuse_first(
-    bad: np.ndarray, values: np.ndarray, rows: np.ndarray, what: str, why: str
+    bad: np.ndarray, values: np.ndarray, rows: np.ndarray, what: str, why: str, axis: str = "column"
 ) -> None:
     """Raise for the first True in `bad`. `rows` numbers them as the underlying arrays do."""
     if bad.any():
         at, column = np.argwhere(bad.reshape(len(bad), -1))[0]
-        place = f"row {rows[at]}" + (f", column {column}" if bad.ndim > 1 else "")
+        place = f"row {rows[at]}" + (f", {axis} {column}" if bad.ndim > 1 else "")
         raise DataError(f"{what} at {place} is {values.reshape(len(bad), -1)[at, column]}: {why}")
 
 

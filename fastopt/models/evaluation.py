@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def probabilities(network: Network, data: Dataset) -> np.ndarray:
 
 def metrics_of(network: Network, data: Dataset, weighting: Weighting) -> dict[str, float]:
     metrics, total = network.task.metrics(len(data), network.outputs), 0.0
-    labels = data.select(*range(1, len(data.sources)))
+    labels = data.labels()
     for rows, values, loss_sum in _outputs(network, data, network.loss.links_to_amounts, weighting):
         y, *given = labels[rows]
         weights = given[0].ravel().astype(np.float64) if given else None
@@ -65,9 +66,9 @@ def metrics_of(network: Network, data: Dataset, weighting: Weighting) -> dict[st
 
 def loss_and_gradient(
     network: Network, data: Dataset, weighting: Weighting, step: int = -1
-) -> tuple[float, list[np.ndarray]]:
+) -> tuple[float, list[Any]]:
     order, scale = data.order(), network.loss_unit / (len(data) * network.unit_weight(weighting))
-    with network.engine(data, order, weighting) as engine:
+    with network.engine(data, order, weighting, len(data)) as engine:
         loss_sum, finite = engine.gradient(0, len(data), scale, step)
         grads = [grad.copy() for grad in engine.workspace.grads]
     data.check_files()

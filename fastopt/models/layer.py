@@ -1,10 +1,13 @@
 """What a layer consists of: named parameters, the memory that it needs, and one kernel."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastopt.kernels.update.rows import RowBuffer
+from fastopt.models.feed import Entries
 from fastopt.runtime.devices import CACHE_LINE
 
 
@@ -23,11 +26,15 @@ class Tile(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """`fields` are its op's, less the tiles. `gradients` has each one's (start, stride)."""
+    """`fields` are its op's, less the tiles. `gradients` has each one's (start, stride).
+
+    A gradient of `rows` is written where all threads list theirs, and needs no summing.
+    """
 
     output: Tile
     fields: Mapping[str, Any]
     gradients: Mapping[str, tuple[int, int]] = {}
+    rows: Mapping[str, RowBuffer] = {}
 
 
 def padded(nbytes: int) -> int:
@@ -37,7 +44,13 @@ def padded(nbytes: int) -> int:
 class Space:
     """Hands out one thread's memory, with the slack that whole vectors need."""
 
-    def __init__(self, dtype: np.dtype, tile_rows: int) -> None:
+    features: Tile
+    ids: Tile  # as float64s
+    knots: np.ndarray
+    entries: Entries
+
+    def __init__(self, dtype: np.dtype, tile_rows: int, batch_rows: int) -> None:
+        self.batch_rows, self.rows_in_batch = batch_rows, np.zeros(1, np.int64)
         self.dtype, self.itemsize, self.tile_rows = dtype, dtype.itemsize, tile_rows
         self.used = self.widest = 0
 
@@ -60,8 +73,14 @@ class Layer:
     The kernel takes an op (see ops.py), and does the stage that its plan names.
     """
 
+    shares_params = False  # with the layer before it
+
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {}
+
+    def work(self) -> int:
+        """About how many multiply-adds it takes for a row."""
+        return sum(map(math.prod, self.shapes().values()))
 
     def initialise(self, params: Mapping[str, np.ndarray], random: np.random.Generator) -> None:
         """The parameters start as zeros."""

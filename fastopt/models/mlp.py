@@ -47,6 +47,10 @@ class MLP:
     dropout: the share of each hidden layer's values that training zeroes.
     input_scale: learn a factor for each input.
     members: train this many networks side by side, and predict from the mean of their scores.
+    embeddings: (count, width) for each field of a dataset's `ids`. Each id picks a row of learnt
+        values, which join the inputs; `sizes[0]` does not count them.
+    numeric_embeddings: (pieces, width). Each input also gives `width` values, which are learnt
+        piecewise-linear functions of it.
     """
 
     sizes = Fixed[tuple[int, ...]]()
@@ -56,6 +60,9 @@ class MLP:
     dropout = Fixed[float]()
     input_scale = Fixed[bool]()
     members = Fixed[int]()
+    embeddings = Fixed[tuple[tuple[int, int], ...]]()
+    numeric_embeddings = Fixed[tuple[int, int] | None]()
+    knots = property(lambda model: model._network.knots, doc="Of numeric embeddings, or None.")
     scaling = _of_the_network("scaling", "The centre and spread of each input, or None.")
     encoding = _of_the_network("encoding", "That of the table that it was trained on, or None.")
 
@@ -70,8 +77,10 @@ class MLP:
         dropout: float = 0.0,
         input_scale: bool = False,
         members: int = 1,
+        embeddings: Sequence[tuple[int, int]] | None = None,
+        numeric_embeddings: tuple[int, int] | None = None,
     ) -> None:
-        options = dropout, input_scale, members, seed
+        options = dropout, input_scale, members, seed, embeddings, numeric_embeddings
         self._hold(Network(Architecture.checked(sizes, loss, activation, dtype, *options)))
         self._network.initialise(seed)
 
@@ -80,6 +89,7 @@ class MLP:
         self.sizes, self.dtype = made.sizes, made.dtype
         self.loss, self.activation = as_given(made.loss), as_given(made.activation)
         self.dropout, self.input_scale, self.members = made.dropout, made.input_scale, made.members
+        self.embeddings, self.numeric_embeddings = made.embeddings, made.numeric_embeddings
         owners.register(self, network.block)
 
     def __repr__(self) -> str:
@@ -87,7 +97,7 @@ class MLP:
 
     @property
     def params(self) -> list[np.ndarray]:
-        """For each member, any input scales and then W1, b1, W2, b2, ... W is (inputs, outputs)."""
+        """For each member, any input scales and embeddings, and then W1, b1, W2, b2, ..."""
         return Parameters(self._network.params)
 
     @params.setter
@@ -103,20 +113,27 @@ class MLP:
         return {role: Parameters(arrays) for role, arrays in self._network.by_role.items()}
 
     def standardize(self, data: Any) -> None:
-        """From now on, centre and scale inputs by the mean and spread that they have in `data`."""
+        """From now on, centre and scale inputs by the mean and spread that they have in `data`.
+
+        Numeric embeddings that have no knots yet take them from it too.
+        """
         standardize(self._network, data)
 
     def loss_and_grad(
-        self, X: Any, y: Any, weights: Any = None, *, step: int | None = None
-    ) -> tuple[float, list[np.ndarray]]:
+        self, X: Any, y: Any, weights: Any = None, ids: Any = None, *, step: int | None = None
+    ) -> tuple[float, list[Any]]:
         """The mean loss of a batch, and its gradient in new arrays ordered like `params`.
 
+        Any loader's batch can be passed as it is, even (X, y, ids). The gradient of an embedding,
+        and of the weights of sparse features, is `Rows`.
         A model with dropout needs the number of the `step`, which chooses the masks.
         """
         network = self._network
         if step is None and self.dropout:
             raise TypeError("a model with dropout needs step=, a number that differs at each step")
-        data = fitting(network, Dataset(X, y) if weights is None else Dataset(X, y, weights))
+        if self.embeddings and ids is None:
+            weights, ids = None, weights
+        data = fitting(network, Dataset(X, y, *[weights] * (weights is not None), ids=ids))
         weighting = weigh(data, network.loss, network.outputs)
         step = -1 if step is None else whole("step", step, 0)
         return evaluation.loss_and_gradient(network, data, weighting, step)
@@ -127,25 +144,30 @@ class MLP:
         weighting = weigh(fitting(network, data), network.loss, network.outputs, class_weight)
         return evaluation.metrics_of(network, data, weighting)
 
-    def predict(self, X: Any, **reading: Any) -> np.ndarray:
+    def predict(self, X: Any, ids: Any = None, **reading: Any) -> np.ndarray:
         """Labels or values for an array, a .npy path or a dataset: (rows,) for one output.
 
-        A model trained on a converted table also takes table files or a data frame, and then
-        returns the table's own labels. `reading` is as for `convert`.
+        Embeddings need `ids`, unless the dataset has them. A model trained on a converted table
+        also takes table files or a data frame, and then returns the table's own labels. `reading`
+        is as for `convert`.
         """
         network = self._network
         if network.encoding and _is_table(X):
             return service("predict_table")(self, X, reading)
-        return evaluation.predictions(network, fitting(network, X, labelled=False, empty=True))
+        return evaluation.predictions(network, self._inputs(X, ids))
 
-    def predict_proba(self, X: Any, **reading: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, ids: Any = None, **reading: Any) -> np.ndarray:
         """A column for each class. With several logistic outputs, each one's chance of a 1."""
         network = self._network
         if not (network.task.has_labels and network.loss.has_link):
             raise ValueError(f"a model with the {self.loss} loss has no probabilities: use predict")
         if network.encoding and _is_table(X):
             return service("over_table")(self, self.predict_proba, X, reading)
-        return evaluation.probabilities(network, fitting(network, X, labelled=False, empty=True))
+        return evaluation.probabilities(network, self._inputs(X, ids))
+
+    def _inputs(self, X: Any, ids: Any) -> Dataset:
+        given = X if ids is None else Dataset(X, ids=ids)
+        return fitting(self._network, given, labelled=False, empty=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file, atomically."""

@@ -1,5 +1,6 @@
 """An architecture with its parameters and scalings: what the trainer and `MLP` both work on."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -9,13 +10,16 @@ from fastopt.data._order import Order
 from fastopt.data.dataset import Dataset
 from fastopt.models._engine import Engine
 from fastopt.models.architecture import Architecture
+from fastopt.models.feed import Needs, most_entries
+from fastopt.models.knots import fill_knots
+from fastopt.models.layer import Layer
 from fastopt.models.parameters import allocate_like
 from fastopt.models.standardize import Scaling
 from fastopt.models.weighting import Weighting
-from fastopt.models.workspace import Bound, Workspace
+from fastopt.models.workspace import MOST_PIECE_ROWS, Bound, Workspace
 from fastopt.runtime._pool import get_num_threads
 
-_UNSCALED = None, None
+_UNSCALED, _NO_NEEDS = (None, None), Needs()
 
 
 def _inverted(scaling: Scaling, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -35,6 +39,7 @@ class Network:
         self.scaling: Scaling | None = None
         # The layers then learn (y − center)/spread. Predictions and losses keep y's own units.
         self.target_scaling: Scaling | None = None
+        self.knots: np.ndarray | None = None  # of numeric embeddings, in the units of the data
         self.encoding: dict[str, Any] | None = None  # of the table that it was trained on
         self._idle: list[Engine] = []
         members = list(map(architecture.layers, range(architecture.members)))
@@ -42,15 +47,19 @@ class Network:
             shape for layers in members for each in layers for shape in each.shapes().values()
         ]
         self.block, self.params = allocate_like(shapes, self.dtype)
-        arrays = iter(self.params)
-        self.members = [
-            [Bound(layer, {name: next(arrays) for name in layer.shapes()}) for layer in layers]
-            for layers in members
-        ]
+        self.members = self._bind(members)
         self.by_role: dict[str, list[np.ndarray]] = defaultdict(list)
         for _, params in (bound for layers in self.members for bound in layers):
             for role, param in params.items():
                 self.by_role[role].append(param)
+
+    def _bind(self, members: list[list[Layer]]) -> list[list[Bound]]:
+        arrays, bound = iter(self.params), [list[Bound]() for _ in members]
+        for layers, own in zip(members, bound, strict=True):
+            for layer in layers:
+                params = {name: next(arrays) for name in layer.shapes()}
+                own.append(Bound(layer, own[-1].params if layer.shares_params else params))
+        return bound
 
     def initialise(self, seed: int) -> None:
         random = np.random.default_rng(seed)
@@ -58,7 +67,7 @@ class Network:
             layer.initialise(params, random)
 
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.block).all())
+        return math.isfinite(self.block.min()) and math.isfinite(self.block.max())
 
     @property
     def loss_unit(self) -> float:
@@ -77,15 +86,36 @@ class Network:
         """What an average row adds to the divisor of the mean loss. Each member has its own."""
         return weighting.mean * self.targets * len(self.members)
 
-    def engine(self, data: Dataset, order: Order, weighting: Weighting | None) -> Engine:
-        """An engine on `data`, to use in a `with` block. Each thread gets its own."""
+    def skips_zeros(self, data: Dataset) -> bool:
+        return data.is_sparse and self.scaling is None and self.architecture.can_skip_zeros
+
+    def engine(
+        self, data: Dataset, order: Order, weighting: Weighting | None, batch_rows: int = 0
+    ) -> Engine:
+        """An engine on `data`, to use in a `with` block. Each thread gets its own.
+
+        It can sum the gradient of up to `batch_rows` rows.
+        """
+        made, threads, needs = self.architecture, get_num_threads(), _NO_NEEDS
+        if made.numeric_embeddings and self.knots is None:
+            raise ValueError(
+                "numeric embeddings need knots from data: first call fit, or model.standardize"
+            )
+        if self.skips_zeros(data):
+            needs = Needs(batch_rows, most_entries(data, batch_rows or threads * MOST_PIECE_ROWS))
+        elif made.embeddings:
+            needs = Needs(batch_rows)
         try:
             engine = self._idle.pop()
         except IndexError:
             engine = None
-        threads = get_num_threads()
-        if engine is None or engine.workspace.threads != threads:
-            engine = Engine(Workspace(self.members, self.params, self.inputs, self.loss, threads))
+        if engine is None or not engine.workspace.serves(threads, needs):
+            members = self.members
+            if needs.entries is not None:
+                members = self._bind([made.layers(at, True) for at in range(made.members)])
+            engine = Engine(Workspace(made, members, self.params, threads, needs))
+        if self.knots is not None:
+            fill_knots(engine.workspace.knots, self.knots, self.scaling)
         x = _UNSCALED if self.scaling is None else _inverted(self.scaling, self.inputs)
         y = _inverted(self.target_scaling, self.targets) if self.target_scaling else _UNSCALED
         engine.bind(data.sources, order, x, y, weighting and weighting.classes, self._idle)

@@ -1,10 +1,11 @@
 """Feature means and spreads, measured in float64 in one pass."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastopt.data._convert import moments
+from fastopt.data.blocks import sweep
 from fastopt.data.dataset import Dataset
 
 _CHUNK_VALUES = 1 << 24
@@ -21,10 +22,13 @@ def scaling_of(data: Dataset) -> Scaling:
     """Of the first array. Constant columns get a spread of 1. Values may come out as NaN."""
     features = data.select(0)
     # Sums about a point among the data do not cancel, as those of raw timestamps would.
-    sample = features[:: len(data) // 64 + 1][0].astype(np.float64)
+    sample: Any = features[:: len(data) // 64 + 1][0].astype(np.float64)
+    sample = sample.toarray() if data.is_sparse else sample
+    if not sample.size:
+        return Scaling(np.zeros(0), np.ones(0))
     origin = np.median(sample.reshape(len(sample), -1), axis=0)
     sums, size = np.zeros((2, len(origin))), _CHUNK_VALUES // len(origin) + 1
-    order = features.sweep()
+    order = sweep(features)
     for start in range(0, len(data), size):
         with features.reading(len(data), start):
             sums += moments(data.sources[0], order, start, min(size, len(data) - start), origin)

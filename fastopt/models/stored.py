@@ -1,5 +1,6 @@
 """A network as plain values and arrays, for files, checkpoints and pickles."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,24 +12,35 @@ from fastopt.models.network import Network
 from fastopt.models.standardize import Scaling
 
 
-def learnt_of(network: Network, copied: bool = False) -> dict[str, Any]:
-    """What training changes: the arrays of each role, and the scaling of the inputs."""
-    roles = network.by_role.items()
-    arrays = {role: [a.copy() for a in each] if copied else each for role, each in roles}
-    return arrays | {"scaling": network.scaling and Scaling(*network.scaling)._asdict()}
+def learnt_of(network: Network, copied: bool = False, largest: float = math.inf) -> dict[str, Any]:
+    """What training changes: the arrays of each role, and the scaling and knots of the inputs.
+
+    An array of more than `largest` bytes is left out, and None stands in its place.
+    """
+    learnt: dict[str, Any] = {
+        role: [None if a.nbytes > largest else a.copy() if copied else a for a in each]
+        for role, each in network.by_role.items()
+    }
+    if network.architecture.numeric_embeddings:
+        learnt["knots"] = network.knots
+    return learnt | {"scaling": network.scaling and Scaling(*network.scaling)._asdict()}
 
 
-def restore(network: Network, learnt: Mapping[str, Any]) -> None:
+def restore(network: Network, learnt: Mapping[str, Any], partly: bool = False) -> None:
     pairs = [
         pair
         for role, own in network.by_role.items()
         for pair in zip(own, learnt[role], strict=True)
+        if not (partly and pair[1] is None)
     ]
-    if any(param.shape != np.shape(value) for param, value in pairs):
+    numeric = network.architecture.numeric_embeddings
+    knots = learnt["knots"] if numeric else None
+    misfit = numeric and knots is not None and np.shape(knots) != (network.inputs, numeric[0] + 1)
+    if misfit or any(param.shape != np.shape(value) for param, value in pairs):
         raise ValueError("the shapes of its layers do not fit together")
     for param, value in pairs:
         param[...] = value
-    network.scaling = learnt["scaling"] and Scaling(**learnt["scaling"])
+    network.scaling, network.knots = learnt["scaling"] and Scaling(**learnt["scaling"]), knots
 
 
 def state_of(network: Network) -> dict[str, Any]:

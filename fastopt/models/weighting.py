@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastopt.data.blocks import sweep
 from fastopt.data.dataset import Dataset
 from fastopt.models.errors import DataError, refuse_first, refuse_targets
 from fastopt.models.loss import Loss
@@ -35,8 +36,8 @@ def _class_table(class_weight: Any, classes: int) -> np.ndarray:
 
 def _class_totals(data: Dataset, loss: Loss, classes: int) -> np.ndarray:
     """The sample weight of each class, or of all rows as one class. Checks what it reads."""
-    labels = data.select(*range(1, len(data.sources)))
-    totals, position, order = np.zeros(classes), 0, labels.sweep()
+    labels = data.labels()
+    totals, position, order = np.zeros(classes), 0, sweep(labels)
     for y, *given in labels.chunks(order):
         rows = order.rows(position, len(y))
         position += len(y)
@@ -59,7 +60,7 @@ def weigh(data: Dataset, loss: Loss, outputs: int, class_weight: Any = None) -> 
     """`class_weight` is None, "balanced", a weight for each class, or a dict of some of them."""
     if class_weight is None:
         table = None
-        mean = _class_totals(data, loss, 1)[0] / len(data) if len(data.sources) > 2 else 1.0
+        mean = _class_totals(data, loss, 1)[0] / len(data) if data.label_count > 1 else 1.0
     else:
         if not (classes := loss.kind.classes(outputs)):
             raise ValueError("class_weight needs a classifier with one label for each row")

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastopt.kernels.update._worklist import Worklist
+from fastopt.kernels.update.rows import Rows
+from fastopt.optim.averages import current_average
 from fastopt.optim.clip import Clip
 from fastopt.optim.functional import configure, run
 from fastopt.optim.state import GroupState, check_params
@@ -21,7 +23,7 @@ from fastopt.support.fixed import Fixed, FixedError
 from fastopt.support.locks import give_lock
 from fastopt.support.ranges import NON_NEGATIVE, whole
 
-STATE_VERSION = 1
+STATE_VERSION = 2  # version 1 had no moved_at
 
 
 def _checked_rate(lr: Any) -> float | Schedule:
@@ -150,11 +152,9 @@ class Optimizer:
             raise ValueError("there is no average: make the optimizer with ema=, such as 0.999")
         with self.lock:
             pairs = [
-                (param, average)
+                (g.params[at], current_average(g.state, at, g.params[at], g.settings["ema"]))
                 for g in groups
-                for param, average, steps in zip(
-                    g.params, g.state.arrays[-1], g.state.steps(), strict=True
-                )
+                for at, steps in enumerate(g.state.steps())
                 if steps
             ]
             outer, self._averaging = self._averaging, True
@@ -221,7 +221,10 @@ class Optimizer:
         return rates
 
     def step(self, grads: Any) -> None:
-        """Update every parameter whose gradient is not None. `grads` is structured like them."""
+        """Update every parameter whose gradient is not None.
+
+        `grads` is structured like the parameters. Each is an array, or `Rows`.
+        """
         if self._grouped:
             grads = self._split(grads)
         else:
@@ -243,6 +246,9 @@ class Optimizer:
             lr, grads = self._lr if group._lr is None else group._lr, grads_by_group[at]
             group.values[0] = lr if type(lr) is float else self._rate(lr, self.steps)
             state = group.state
+            for at in list(state.moved_at) if state.moved_at else ():
+                if not (grads[at] is None or isinstance(grads[at], Rows)):
+                    current_average(state, at, group.params[at], group.settings["ema"], store=True)
             worklist.add(
                 group.variant,
                 group.values,
@@ -251,6 +257,8 @@ class Optimizer:
                 grads,
                 state.arrays,
                 state.counters,
+                None,
+                state.track_rows,
             )
         return worklist
 
@@ -296,8 +304,10 @@ class Optimizer:
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Carry on from `state_dict()`, with its settings. A schedule set here stays in force."""
-        if not isinstance(saved, Mapping) or saved.get("version") != STATE_VERSION:
-            raise ValueError(f"this is not a fastopt optimizer state of version {STATE_VERSION}")
+        if not isinstance(saved, Mapping) or saved.get("version") not in (1, STATE_VERSION):
+            raise ValueError(
+                f"this is not a fastopt optimizer state of version 1 to {STATE_VERSION}"
+            )
         try:
             clip = saved["clip"] and Clip(**saved["clip"])
             with self.lock:

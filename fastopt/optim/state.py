@@ -9,6 +9,7 @@ import numpy as np
 from fastopt.kernels.update._worklist import Worklist
 from fastopt.kernels.update.formats import BFLOAT16, INT8, Format, packed_bytes
 from fastopt.kernels.update.variant import FIRST_SLOT, Variant
+from fastopt.rules.definition import AVERAGE
 from fastopt.runtime._views import layout_of
 from fastopt.runtime.devices import carve, device_for, host
 
@@ -41,7 +42,8 @@ def _array_for(format_: Format, shape: Sequence[int], strides: Sequence[int]) ->
 class GroupState:
     """Zeroed state for one group. `arrays[slot][parameter]` is what the kernels update.
 
-    `scratch` state is short-lived and not zeroed.
+    `scratch` state is short-lived and not zeroed. With an average, `moved_at` has the last step of
+    each row, for the parameters whose last gradient was `Rows`.
     """
 
     def __init__(self, params: Sequence[Any], variant: Variant, scratch: bool = False) -> None:
@@ -60,6 +62,20 @@ class GroupState:
         self._memory = device.scratch(size, params[0]) if scratch and params else device.zeros(size)
         self.counters = device.view(self._memory, 0, np.int64, (len(params),), (8,))
         self.arrays = self._views(self._device, self._memory)
+        self.moved_at: dict[int, Any] = {}
+
+    def _height(self, index: int) -> tuple[int, ...]:
+        return tuple(self._formats[-1][index][1][:1])
+
+    def track_rows(self, index: int) -> Any:
+        if index not in self.moved_at:
+            self.moved_at[index] = self._device.put(
+                np.full(self._height(index), self.steps()[index])
+            )
+        return self.moved_at[index]
+
+    def read_moved_at(self, index: int) -> np.ndarray:
+        return self._device.get(self.moved_at[index])
 
     def _views(self, device: Any, memory: Any) -> list[list[Any]]:
         offsets = iter(self._offsets)
@@ -75,7 +91,12 @@ class GroupState:
     def export(self) -> dict[str, Any]:
         """NumPy copies, whatever the device."""
         steps, arrays = self._entries(self._device.download(self._memory, self.nbytes))
-        return {"steps": steps, "slots": dict(zip(self.slots, arrays, strict=True))}
+        saved = {"steps": steps, "slots": dict(zip(self.slots, arrays, strict=True))}
+        if self.moved_at:
+            saved["moved_at"] = [
+                self.read_moved_at(at) if at in self.moved_at else None for at in range(self._count)
+            ]
+        return saved
 
     def restore(self, saved: Mapping[str, Any], names: Any) -> None:
         """Take over what `export` gave. Nothing changes unless all of it fits."""
@@ -100,4 +121,11 @@ class GroupState:
                 if np.asarray(source).dtype.kind != target.dtype.kind:
                     raise ValueError(f"the saved state {slot!r} should have dtype {target.dtype}")
                 target[...] = source
+        given = enumerate(saved.get("moved_at", ()) if AVERAGE in self.slots else ())
+        moved_at = {at: np.array(rows, np.int64) for at, rows in given if rows is not None}
+        for at, rows in moved_at.items():
+            fits = at < self._count and rows.shape == self._height(at)
+            if not (fits and ((rows >= 0) & (rows <= steps[at])).all()):
+                raise ValueError(f"the saved 'moved_at' does not fit parameter {at}")
         self._device.upload(self._memory, memory)
+        self.moved_at = {at: self._device.put(rows) for at, rows in moved_at.items()}

@@ -56,6 +56,13 @@ class Host:
     def upload(self, memory: Any, data: np.ndarray) -> None:
         memory[...] = data
 
+    def put(self, array: np.ndarray) -> Any:
+        """A packed array, on this device. It may be the array itself."""
+        return array
+
+    def get(self, array: Any) -> np.ndarray:
+        return array.copy()
+
 
 host = Host()
 

@@ -84,6 +84,11 @@ class BaseMLP(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if not (self.__sklearn_is_fitted__() and is_adopted(self)):
@@ -101,7 +106,7 @@ class BaseMLP(BaseEstimator):
         if not self.__sklearn_is_fitted__():  # scikit-learn's check would build the tags each time
             check_is_fitted(self)
         # The kernel checks every value as it reads it, which saves a pass over X.
-        X = validate_data(self, X, reset=False, ensure_all_finite=False)
+        X = validate_data(self, X, accept_sparse="csr", reset=False, ensure_all_finite=False)
         try:
             return getattr(self.model_, method)(X)
         except DataError:
@@ -123,14 +128,18 @@ class BaseMLP(BaseEstimator):
         hidden = self._check_settings(incremental)
         first = not (hasattr(self, "coefs_") and (incremental or self.warm_start))
         numeric = not is_classifier(self)
-        X, y = validate_data(self, X, y, reset=first, multi_output=True, y_numeric=numeric)
+        X, y = validate_data(
+            self, X, y, accept_sparse="csr", reset=first, multi_output=True, y_numeric=numeric
+        )
         targets, loss, outputs = self._encode(y, first, incremental, classes)
         arrays = [X, targets]
         if weights is not None:
-            weights = np.full(len(X), weights) if np.isscalar(weights) else weights
+            weights = np.full(len(targets), weights) if np.isscalar(weights) else weights
             arrays.append(check_array(weights, ensure_2d=False, input_name="sample_weight"))
-            if arrays[2].shape != (len(X),):
-                raise ValueError(f"sample_weight has shape {arrays[2].shape}, not {(len(X),)}")
+            if arrays[2].shape != (len(targets),):
+                raise ValueError(
+                    f"sample_weight has shape {arrays[2].shape}, not {(len(targets),)}"
+                )
         random = check_random_state(self.random_state)
         if first:
             dtype = np.float64 if self.solver == "lbfgs" else X.dtype
@@ -158,7 +167,7 @@ class BaseMLP(BaseEstimator):
             split = {"test_size": self.validation_fraction, "stratify": stratify}
             parts = train_test_split(*arrays, random_state=random, **split)
             arrays, held_out = parts[::2], parts[1::2]
-            if len(held_out[0]) < 2:
+            if len(held_out[1]) < 2:
                 raise ValueError("The validation set is too small. Increase 'validation_fraction'")
         self._train(Dataset(*arrays), held_out, incremental, int(random.randint(2**31)))
         return self

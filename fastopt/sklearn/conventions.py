@@ -40,7 +40,7 @@ def reporter(model: MLP, data: Dataset) -> Callable[[float], float]:
     convention, best = convention_of(model), 0.0
     scale = gradient_scale(model) if convention.sums_outputs else convention.factor
     if convention.best:
-        y, *weights = data.select(*range(1, len(data.sources)))[:]
+        y, *weights = data.labels()[:]
         by_row = convention.best(y.astype(np.float64)).reshape(len(y), -1).mean(axis=1)
         best = float(np.average(by_row, weights=weights[0] if weights else None))
     return lambda loss: (loss - best) * scale

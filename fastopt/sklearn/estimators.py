@@ -20,7 +20,7 @@ def _dense(y: Any) -> np.ndarray:
 
 
 class MLPClassifier(ClassifierMixin, BaseMLP):
-    """`sklearn.neural_network.MLPClassifier` for dense input."""
+    """`sklearn.neural_network.MLPClassifier`, on fastopt."""
 
     classes_: np.ndarray
 
@@ -77,7 +77,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class MLPRegressor(RegressorMixin, BaseMLP):
-    """`sklearn.neural_network.MLPRegressor` for dense input."""
+    """`sklearn.neural_network.MLPRegressor`, on fastopt."""
 
     loss: str = "squared_error"
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.sparse import csc_array
 from sklearn.exceptions import ConvergenceWarning
 
 from fastopt.data.dataset import Dataset
+from fastopt.kernels.update.rows import Rows
 from fastopt.models.checks import fitting
 from fastopt.models.evaluation import loss_and_gradient
 from fastopt.models.mlp import MLP, network_of
@@ -17,6 +19,16 @@ from fastopt.sklearn.conventions import gradient_scale, reporter
 
 def _packed(arrays: list[np.ndarray]) -> np.ndarray:
     return np.concatenate([array.ravel() for array in arrays], dtype=np.float64)
+
+
+def _dense(grad: Any, param: np.ndarray) -> np.ndarray:
+    if not isinstance(grad, Rows):
+        return grad
+    count = len(grad.indices)
+    return (
+        csc_array((np.ones(count), grad.indices, np.arange(count + 1)), (len(param), count))
+        @ grad.values
+    )
 
 
 def solve(settings: Any, model: MLP, data: Dataset) -> tuple[int, float]:
@@ -36,7 +48,11 @@ def solve(settings: Any, model: MLP, data: Dataset) -> tuple[int, float]:
             param[...] = point[end - param.size : end].reshape(param.shape)
         loss, grads = loss_and_gradient(network, data, weighting)
         pull = decay * point
-        return loss, float((pull * point).sum()) / 2, _packed(grads) * scale + pull
+        return (
+            loss,
+            float((pull * point).sum()) / 2,
+            _packed(list(map(_dense, grads, params))) * scale + pull,
+        )
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         try:

@@ -46,6 +46,11 @@ class Loader(loader.Loader):
         return super()._place()
 
     def _cut(self, arrays: list[Any]) -> Iterator[tuple[Any, ...]]:
+        if self.dataset.is_sparse:
+            X, *others = arrays
+            parts = map(torch.as_tensor, (X.indptr, X.indices, X.data))
+            matrix = torch.sparse_csr_tensor(*parts, X.shape, check_invariants=False)
+            return iter([(matrix, *map(torch.as_tensor, others))])
         tensors = map(torch.as_tensor, arrays)
         return zip(*(tensor.split(self.batch_size) for tensor in tensors), strict=True)
 

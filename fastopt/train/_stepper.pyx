@@ -5,7 +5,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 
 from fastopt.runtime._pool cimport seconds_now
-from fastopt.kernels.update._worklist cimport Worklist
+from fastopt.kernels.update._worklist cimport Worklist, deal_picks
 from fastopt.kernels.update._update cimport run_norm, run_update
 from fastopt.models._engine cimport Engine
 
@@ -71,6 +71,8 @@ cdef class Stepper:
                         break
                     for at in range(self.worklist.work.count):
                         (<double*>self.worklist.work.rows[at].settings)[0] = rates[steps, self.worklist.work.rows[at].group]
+                    if self.worklist.work.picks_count:
+                        deal_picks(&self.worklist.work)
                     if self.worklist.work.control:
                         run_norm(&self.worklist.work)
                     run_update(&self.worklist.work)
@@ -79,7 +81,7 @@ cdef class Stepper:
                     self.batch += 1
                     self.step += 1
                     steps += 1
-                effort += (count + 8) * self.engine.job.values
+                effort += (count + 8) * self.engine.job.work
                 if effort > 100000:  # the tiniest steps cost little more than reading the clock
                     effort = 0
                     if seconds_now() > deadline:

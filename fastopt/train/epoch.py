@@ -7,7 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastopt.data._order import Order
+from fastopt.models._engine import Engine
 from fastopt.models.checks import find_bad_row
+from fastopt.models.errors import DataError
 from fastopt.models.network import Network
 from fastopt.models.stored import restore
 from fastopt.models.weighting import Weighting
@@ -25,7 +27,8 @@ def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
     cursor, order = loader.begin_epoch()
     data, rate_log = loader.dataset, run.rate_log
     reading = data.reading(len(data), None if loader.shuffle else 0)
-    with optimizer.lock, reading, network.engine(data, order, weighting) as engine:
+    engine = network.engine(data, order, weighting, min(loader.batch_size, loader.rows))
+    with engine, optimizer.lock, reading:
         grads = engine.workspace.grads
         table = optimizer.worklist(
             [[grads[at] for at in g] for g in positions_in(network, optimizer)]
@@ -65,6 +68,25 @@ def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
             yield stepper.rows_done
 
 
+def _initial_engine(run: Run, order: Order, weighting: Weighting, rows: int) -> Engine:
+    initial = Network(run.network.architecture)
+    initial.target_scaling = run.network.target_scaling
+    restore(initial, run.progress.initial, partly=True)
+    return initial.engine(run.loader.dataset, order, weighting, rows)
+
+
+def _refuse_undefined(run: Run, order: Order, weighting: Weighting, positions: range) -> None:
+    """Training is not to blame for a row on which a user's loss fails with the initial weights."""
+    with _initial_engine(run, order, weighting, 1) as engine:
+        for position in positions:
+            loss, finite = engine.gradient(position, 1, 1.0)
+            if not (finite and math.isfinite(loss)):
+                raise DataError(
+                    f"the {run.network.loss.name} loss or its slope is not finite at row "
+                    f"{order.rows(position, 1)[0]}, even with the initial weights"
+                )
+
+
 def _examine(run: Run, order: Order, stepper: Stepper, weighting: Weighting, lr: float) -> float:
     """Raise for a refused batch, or return a higher ceiling if its rows are only outliers."""
     network, loader, loss = run.network, run.loader, stepper.refused_loss
@@ -72,15 +94,14 @@ def _examine(run: Run, order: Order, stepper: Stepper, weighting: Weighting, lr:
     positions = range(start, min(start + loader.batch_size, loader.rows))
     find_bad_row(network, loader.dataset, order, positions)
     symptom = f"the loss is {loss * network.loss_unit:.3g}"
+    if "loss" in network.architecture.own and not (math.isfinite(loss) and stepper.gradient_finite):
+        _refuse_undefined(run, order, weighting, positions)
     if math.isfinite(loss) and not stepper.gradient_finite:
         symptom = "the gradient is not finite"
     elif math.isfinite(loss) and network.loss.links_to_amounts:
         return loss  # through exp, one odd row can cost this much, and training recovers
     elif math.isfinite(loss):
-        initial = Network(network.architecture)
-        initial.target_scaling = network.target_scaling
-        restore(initial, run.progress.initial)
-        with initial.engine(loader.dataset, order, weighting) as engine:
+        with _initial_engine(run, order, weighting, len(positions)) as engine:
             loss_sum, _ = engine.gradient(start, len(positions), 0.0)
         ceiling = BLOW_UP * abs(loss_sum) / (len(positions) * network.unit_weight(weighting))
         if loss <= ceiling:

@@ -20,7 +20,9 @@ IDENTITY = "model", "optimizer", "data"
 
 def weights_digest(network: Network, state: Mapping[str, Any]) -> str:
     """Of the state of a network like this one."""
-    return storage.digest([state.get(k) for k in (*network.by_role, "scaling", "target_scaling")])
+    knots = ["knots"] if network.architecture.numeric_embeddings else []
+    names = *network.by_role, *knots, "scaling", "target_scaling"
+    return storage.digest([state.get(name) for name in names])
 
 
 def _own_functions(network: Network) -> dict[str, str]:

@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from fastopt.data.blocks import compacted
 from fastopt.data.dataset import Dataset
 from fastopt.data.loader import Loader
 from fastopt.data.mapping import FileChangedError
@@ -16,6 +17,7 @@ from fastopt.models import checks, stored
 from fastopt.models.errors import DataError
 from fastopt.models.evaluation import metrics_of
 from fastopt.models.mlp import MLP, network_of
+from fastopt.models.start import start_near_the_mean
 from fastopt.models.weighting import Weighting, weigh
 from fastopt.optim.optimizer import Optimizer
 from fastopt.support.ranges import NON_NEGATIVE, whole
@@ -25,6 +27,8 @@ from fastopt.train.errors import DivergenceError, diverged
 from fastopt.train.history import History
 from fastopt.train.interrupts import deferred_interrupt
 from fastopt.train.run import Run, positions_in
+
+_LARGEST_KEPT = 1 << 20  # bytes, of each initial array of a model with large tables
 
 
 def fit(
@@ -42,7 +46,7 @@ def fit(
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_seconds: float = 30.0,
 ) -> History:
-    """Train for `epochs` more epochs on a loader of (X, y) or (X, y, sample weights).
+    """Train for `epochs` more epochs on a loader of (X, y) or (X, y, sample weights), and any ids.
 
     progress: show a bar; by default only on a terminal.
     standardize: scale features by their training mean and spread, unless the model already does.
@@ -54,7 +58,8 @@ def fit(
         written every `checkpoint_seconds`, on Ctrl-C and at the end.
 
     A DataError or DivergenceError puts the model, optimizer and loader back to where they stood
-    at the start of the epoch.
+    at the start of the epoch. With large embeddings, every row is checked first instead, and a
+    DivergenceError leaves them where they got to.
     """
     _check_arguments(model, optimizer, loader, validation, patience)
     epochs = whole("epochs", epochs, 0)
@@ -62,7 +67,7 @@ def fit(
     weighting = weigh(loader.dataset, network.loss, network.outputs, class_weight)
     model.encoding = model.encoding or loader.dataset.encoding
     run = Run(network, optimizer, loader)
-    held_out = validation.compacted() if validation and loader.shuffle == "blocks" else validation
+    held_out = compacted(validation) if validation and loader.shuffle == "blocks" else validation
     trainer = _Trainer(run, weighting, held_out, patience, callback)
     if checkpoint is not None:
         trainer.interval = NON_NEGATIVE.check("checkpoint_seconds", checkpoint_seconds)
@@ -111,6 +116,14 @@ def _check_arguments(
             raise ValueError("patience needs validation data")
 
 
+@contextmanager
+def _in_validation_data() -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"in the validation data, {error}") from None
+
+
 class _Trainer:
     def __init__(
         self,
@@ -130,26 +143,39 @@ class _Trainer:
 
     def train(self, epochs: int, standardize: bool, bar: Any) -> None:
         run = self.run
+        if run.has_large_tables and len(run.history.loss) < epochs:
+            checks.check_every_row(run.network, run.loader.dataset)
+            if self.validation is not None:
+                with _in_validation_data():
+                    checks.check_every_row(run.network, self.validation)
         while len(run.history.loss) < epochs and not run.history.stopped_early:
-            snapshot = run.snapshot()
+            snapshot = None if run.has_large_tables else run.snapshot()
             try:
-                if standardize and run.network.scaling is None:
-                    checks.standardize(run.network, run.loader.dataset)
-                run.progress.initial = run.progress.initial or stored.learnt_of(
-                    run.network, copied=True
-                )
+                self._prepare(standardize)
                 self._save_if_due()  # first of all, so that a bad path fails before any training
                 if not run.progress.trained:
                     self._train_epoch(bar)
                 self._end_epoch(bar)
             except (DataError, DivergenceError, FileChangedError):
-                run.roll_back(snapshot)
+                if snapshot:
+                    run.roll_back(snapshot)
                 raise
         if run.progress.best:
             run.progress.last = stored.learnt_of(run.network, copied=True)
             stored.restore(run.network, run.progress.best)
         if self.checkpoint:
             self.checkpoint.save(finished=True)
+
+    def _prepare(self, standardize: bool) -> None:
+        """Take from the data what the model still lacks."""
+        run, network, data = self.run, self.run.network, self.run.loader.dataset
+        if standardize and network.scaling is None:
+            checks.standardize(network, data)
+        if not run.progress.initial:
+            checks.choose_knots(network, data)
+            start_near_the_mean(network, data, set(map(id, run.optimizer.params)))
+            largest = _LARGEST_KEPT if run.has_large_tables else np.inf
+            run.progress.initial = stored.learnt_of(network, True, largest)
 
     def _save_if_due(self, force: bool = False) -> None:
         if self.checkpoint and (force or time.monotonic() - self.saved_at >= self.interval):
@@ -173,19 +199,17 @@ class _Trainer:
     def _validate(self) -> dict[str, float]:
         run = self.run
         try:
-            if not run.network.is_finite():
+            if not (run.has_large_tables or run.network.is_finite()):
                 raise FloatingPointError("the weights are not finite")
             if self.validation is None:
                 return {}
-            with self._judged_weights():
+            with _in_validation_data(), self._judged_weights():
                 return metrics_of(run.network, self.validation, self.validation_weighting)
         except FloatingPointError as error:
             raise diverged(run.optimizer.steps, str(error), run.optimizer.lr) from None
         except KeyboardInterrupt:
             self._save_if_due(force=True)
             raise
-        except DataError as error:
-            raise DataError(f"in the validation data, {error}") from None
 
     def _end_epoch(self, bar: Any) -> None:
         history, progress = self.run.history, self.run.progress

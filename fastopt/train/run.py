@@ -10,6 +10,8 @@ from fastopt.optim.optimizer import Optimizer
 from fastopt.train.history import History
 from fastopt.train.rates import RateLog
 
+LARGE_BYTES = 1 << 25
+
 
 def positions_in(network: Network, optimizer: Optimizer) -> list[list[int]]:
     """For each group, where its parameters stand in `model.params`. Others stay frozen."""
@@ -41,6 +43,9 @@ class Run:
         self.network, self.optimizer, self.loader = network, optimizer, loader
         self.history, self.progress = History(), Progress(rows_before=loader.settle())
         self.rate_log: RateLog | None = None
+        by_rows = network.architecture.embeddings or network.skips_zeros(loader.dataset)
+        # Such a model and its state are never copied or searched: steps touch little of them.
+        self.has_large_tables = bool(by_rows) and network.block.nbytes > LARGE_BYTES
 
     def snapshot(self) -> dict[str, Any]:
         return {

@@ -34,18 +34,19 @@ def vectors_in(dtype: Any, count: int) -> int:
 @compiled
 def multiply(dtype: Any, p: Product, scratch: int) -> None:
     """A `Product`, with a `scratch` of DEPTH × PANEL_BYTES. GATE works only up to DEPTH."""
-    passes = (p.depth + DEPTH - 1) // DEPTH
+    passes = max((p.depth + DEPTH - 1) // DEPTH, 1)
     done = 0
     for left in range(passes, 0, -1):
         depth = (p.depth - done) // left if left > 1 else p.depth - done
-        a, b = (p.a + done * p.a_step, p.a_row, p.a_step), (p.b + done * p.b_step, p.b_step)
-        start = (p.c, p.c_row) if done else (p.start, p.start_row)
-        shape, c, finish = (
-            (p.rows, p.vectors, depth),
-            (p.c, p.c_row),
-            KEEP if left > 1 else p.finish,
-        )
-        _multiply_panels(dtype, Product(*(shape + a + b + c + start + (finish,))), scratch)
+        part = Product(
+            rows=p.rows, vectors=p.vectors, depth=depth,
+            a=p.a + done * p.a_step, a_row=p.a_row, a_step=p.a_step,
+            b=p.b + done * p.b_step, b_step=p.b_step,
+            c=p.c, c_row=p.c_row,
+            start=p.c if done else p.start, start_row=p.c_row if done else p.start_row,
+            finish=KEEP if left > 1 else p.finish,
+        )  # fmt: skip
+        _multiply_panels(dtype, part, scratch)
         done += depth
 
 
@@ -64,9 +65,13 @@ def _multiply_panels(dtype: Any, p: Product, scratch: int) -> None:
                 for j in range(0, width * VECTOR_BYTES, VECTOR_BYTES):
                     copy_vector(dtype, b + k * b_step + j, scratch + k * width * VECTOR_BYTES + j)
             b, b_step = scratch, width * VECTOR_BYTES
-        operands = p.rows, width, p.depth, p.a, p.a_row, p.a_step, b, b_step
-        c = p.c + at, p.c_row, p.start + at, p.start_row, p.finish
-        multiply_panel(dtype, Product(*(operands + c)))
+        panel = Product(
+            rows=p.rows, vectors=width, depth=p.depth,
+            a=p.a, a_row=p.a_row, a_step=p.a_step,
+            b=b, b_step=b_step,
+            c=p.c + at, c_row=p.c_row, start=p.start + at, start_row=p.start_row, finish=p.finish,
+        )  # fmt: skip
+        multiply_panel(dtype, panel)
         done += width
 
 

@@ -58,7 +58,7 @@ _WORD = ir.IntType(64)
 _LANE = ir.IntType(32)
 
 
-class _Vectors:
+class Vectors:
     """An IR builder's vector operations on one element type."""
 
     def __init__(self, context: Any, builder: Any, dtype: Any) -> None:
@@ -85,9 +85,9 @@ class _Vectors:
         picks = [_LANE(lane) for lane in lanes]
         return self.builder.shuffle_vector(first, second, ir.VectorType(_LANE, len(picks))(picks))
 
-    def splat(self, value: Any) -> Any:
+    def splat(self, value: Any, lanes: int = 0) -> Any:
         one = self.builder.insert_element(ir.VectorType(value.type, 1)(None), value, _LANE(0))
-        return self.shuffle(one, one, [0] * self.lanes)
+        return self.shuffle(one, one, [0] * (lanes or self.lanes))
 
     def variable(self, value: Any) -> Any:
         slot = cgutils.alloca_once(self.builder, value.type)
@@ -100,7 +100,7 @@ class _Vectors:
             yield loop.index
 
 
-def _emit_multiply_add(builder: Any, *operands: Any) -> Any:
+def emit_multiply_add(builder: Any, *operands: Any) -> Any:
     kind = operands[0].type
     vector = isinstance(kind, ir.VectorType)
     suffix = f"v{kind.count}{kind.element.intrinsic_name}" if vector else kind.intrinsic_name
@@ -112,10 +112,10 @@ def _emit_multiply_add(builder: Any, *operands: Any) -> Any:
 @intrinsic
 def multiply_add(context: Any, a: Any, b: Any, c: Any) -> Any:
     """a·b + c, in one instruction where the processor has one."""
-    return a(a, a, a), lambda context, builder, _, args: _emit_multiply_add(builder, *args)
+    return a(a, a, a), lambda context, builder, _, args: emit_multiply_add(builder, *args)
 
 
-def _emit_tile(v: _Vectors, p: Product, top: Any, height: int, width: int) -> None:
+def _emit_tile(v: Vectors, p: Product, top: Any, height: int, width: int) -> None:
     """A height × width block of C stays in registers for the whole depth."""
     builder = v.builder
     cells = [(i, j) for i in range(height) for j in range(width)]
@@ -130,7 +130,7 @@ def _emit_tile(v: _Vectors, p: Product, top: Any, height: int, width: int) -> No
             a = v.splat(v.load(cell(v.at(p.a, k, p.a_step), p.a_row, i, 0), v.element))
             for j, b in enumerate(b_row):
                 builder.store(
-                    _emit_multiply_add(builder, a, b, builder.load(sums[i, j])), sums[i, j]
+                    emit_multiply_add(builder, a, b, builder.load(sums[i, j])), sums[i, j]
                 )
     for finish in (KEEP, RECTIFY, GATE):
         with builder.if_then(builder.icmp_signed("==", p.finish, _WORD(finish))):
@@ -149,7 +149,7 @@ def multiply_panel(context: Any, dtype: Any, product: Any) -> Any:
     """A `Product` of at most PANEL_VECTORS vectors across."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        v = _Vectors(context, builder, dtype)
+        v = Vectors(context, builder, dtype)
         p = Product(*cgutils.unpack_tuple(builder, args[1]))
         for width in range(1, PANEL_VECTORS + 1):
             with builder.if_then(builder.icmp_signed("==", p.vectors, _WORD(width))):
@@ -168,13 +168,13 @@ def dot(context: Any, dtype: Any, a: Any, b: Any, length: Any) -> Any:
     """Σ a[i]·b[i] over `length` values at two addresses."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        v = _Vectors(context, builder, dtype)
+        v = Vectors(context, builder, dtype)
         _, a, b, length = args
         total, whole = v.variable(v.zero), builder.udiv(length, _WORD(v.lanes))
 
         def added(index: Any) -> Any:
             factors = [v.load(v.at(address, index, VECTOR_BYTES)) for address in (a, b)]
-            return _emit_multiply_add(builder, *factors, builder.load(total))
+            return emit_multiply_add(builder, *factors, builder.load(total))
 
         with v.loop(whole) as index:
             builder.store(added(index), total)
@@ -197,7 +197,7 @@ def transpose_square(context: Any, dtype: Any, operands: Any) -> Any:
     """(source, its stride, its last row, target, its stride): lanes × lanes values."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        v = _Vectors(context, builder, dtype)
+        v = Vectors(context, builder, dtype)
         source, source_row, last, target, target_row = cgutils.unpack_tuple(builder, args[1])
         indices = [
             builder.select(builder.icmp_signed("<", last, _WORD(i)), last, _WORD(i))
@@ -217,7 +217,7 @@ def transpose_square(context: Any, dtype: Any, operands: Any) -> Any:
 @intrinsic
 def copy_vector(context: Any, dtype: Any, source: Any, target: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        v = _Vectors(context, builder, dtype)
+        v = Vectors(context, builder, dtype)
         v.store(v.load(args[1]), args[2])
 
     return types.void(dtype, types.int64, types.int64), generate

@@ -4,74 +4,25 @@ from fastopt.runtime._views import words_of
 
 from libc.math cimport isfinite, sqrt
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
 
 from fastopt.runtime._pool cimport Kernel, Task, flush_denormals, run_beside_torch, run_tasks
-from fastopt.kernels.update._worklist cimport MAX_OPERANDS, Row, Worklist
+from fastopt.runtime._views cimport FLOAT32, FLOAT64
+from fastopt.kernels.update._calls cimport GRAD, TILE, Call, move_tile
+from fastopt.kernels.update._parts cimport call_on_part
+from fastopt.kernels.update._picks cimport MAX_OPERANDS
+from fastopt.kernels.update._worklist cimport Row, Worklist
 
 cdef enum:
     ELEMENTS_PER_THREAD = 16384  # fewer are done before a second thread has joined in
-    TILE = 1024  # elements of a strided tensor that are packed at a time
     SCRATCH_BYTES = 8192
-    GRAD = 1
 
 CONTROL = {
     "norm": NORM, "skipped": SKIPPED, "max_norm": MAX_NORM, "in_a_row": IN_A_ROW, "culprit": CULPRIT,
     "alarm": ALARM,
 }
 
-# What a kernel is given. The operands' addresses are those at `start`, unless they are 8-bit.
-cdef struct Call:
-    int64_t length
-    int64_t start
-    int64_t total
-    int64_t step
-    int64_t salt
-    int64_t settings
-    size_t control
-    size_t scratch
-    int64_t addresses[MAX_OPERANDS]
-
 cdef Call blank_call
 CALL_FIELDS = words_of(blank_call)
-
-
-cdef inline void copy_run(char* to, int64_t to_stride, const char* source, int64_t stride,
-                          int64_t count, int64_t size) noexcept nogil:
-    cdef int64_t i
-    if stride == size and to_stride == size:
-        memcpy(to, source, count * size)
-    elif size == 2:
-        for i in range(count):
-            memcpy(to + i * to_stride, source + i * stride, 2)
-    elif size == 4:
-        for i in range(count):
-            memcpy(to + i * to_stride, source + i * stride, 4)
-    else:
-        for i in range(count):
-            memcpy(to + i * to_stride, source + i * stride, 8)
-
-
-cdef void move_tile(const Row* row, const int64_t* layout, int operand, int64_t start,
-                    int64_t count, char* tile, bint store) noexcept nogil:
-    """Copy `count` elements between a strided operand and a packed tile."""
-    cdef int64_t width = 1 + row.operands, size = row.sizes[operand]
-    cdef const int64_t* inner = layout + (row.ndim - 1) * width
-    cdef int64_t axis, rest, run, stride = inner[1 + operand]
-    cdef char* address
-    while count > 0:
-        address, rest = <char*>row.addresses[operand], start
-        for axis in reversed(range(row.ndim)):
-            address += rest % layout[axis * width] * layout[axis * width + 1 + operand]
-            rest //= layout[axis * width]
-        run = min(count, inner[0] - start % inner[0])
-        if store:
-            copy_run(address, stride, tile, size, run, size)
-        else:
-            copy_run(tile, size, address, stride, run, size)
-        tile += run * size
-        start += run
-        count -= run
 
 
 cdef bint is_packed(const Row* row, const int64_t* layout, int operand) noexcept nogil:
@@ -119,7 +70,8 @@ cdef inline Row* row_of(Work* work, int64_t block) noexcept nogil:
 cdef void do_block(Work* work, int64_t block, bint measuring) noexcept nogil:
     cdef int64_t operand
     cdef Row* row = row_of(work, block)
-    cdef Kernel kernel = <Kernel>(work.norm_kernels[row.format] if measuring else row.kernel)
+    cdef int64_t format = FLOAT32 if row.picks and row.format != FLOAT64 else row.format
+    cdef Kernel kernel = <Kernel>(work.norm_kernels[format] if measuring else row.kernel)
     cdef char[SCRATCH_BYTES + 64] scratch
     cdef double norm = 0
     cdef Call call
@@ -131,7 +83,9 @@ cdef void do_block(Work* work, int64_t block, bint measuring) noexcept nogil:
     call.scratch = (<size_t>&scratch[63]) & ~<size_t>63
     if row.denormals:
         flush_denormals(False)
-    if row.ndim:
+    if row.picks:
+        call_on_part(kernel, row, work.layouts + row.layout, &call, block - row.first_block, measuring)
+    elif row.ndim:
         call_strided(kernel, row, work.layouts + row.layout, &call, measuring)
     else:
         for operand in range(row.operands):

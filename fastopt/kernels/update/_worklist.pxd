@@ -1,9 +1,7 @@
 from libc.stdint cimport int64_t
 
+from fastopt.kernels.update._picks cimport MAX_OPERANDS, Picker, Picks
 from fastopt.runtime._views cimport View
-
-cdef enum:
-    MAX_OPERANDS = 8  # parameter, gradient and up to six slots
 
 # One tensor's work. Every field is one word, so that a GPU can read the same rows.
 cdef struct Row:
@@ -19,6 +17,8 @@ cdef struct Row:
     int64_t ndim  # 0 when all operands are packed alike
     int64_t layout  # where in `layouts` ndim × (extent, a stride per operand) start, outermost first
     int64_t first_block
+    int64_t blocks
+    int64_t picks  # address of its `Picks` if the gradient is of rows, or 0
     int64_t arrivals  # on a GPU, the blocks that have read the counter
     int64_t source  # for `Worklist.label`
     int64_t denormals  # whether the CPU must keep them
@@ -31,6 +31,8 @@ cdef struct Work:
     int64_t elements
     int64_t blocks
     int64_t* layouts
+    Picks** picks  # of the rows that have them
+    int64_t picks_count
     bint for_torch
     double* control  # of the clip, as in _update.pxd, or NULL
     double* norms  # a norm for each block
@@ -46,17 +48,22 @@ cdef class Worklist:
     cdef Span* spans
     cdef Py_ssize_t span_count, layout_words
     cdef readonly int device
-    cdef readonly list groups, owners
+    cdef readonly list groups, owners, pickers
     cdef list sources, tensors
     cdef bint checked
     cdef object clip
 
     cpdef add(self, object variant, object settings, object names, list params, list grads,
-              list states, object steps, object salts=*)
-    cdef int read(self, View* views, int64_t source, object array, int wanted) except -1
+              list states, object steps, object salts=*, object moved_at=*)
+    cdef int read(self, View* views, int64_t source, object array, int wanted, int64_t rows=*) except -1
+    cdef Picker read_rows(self, View* views, int64_t source, object gradient)
+    cdef int pick(self, Row* row, View* views, Picker picker, object moved_at) except -1
     cdef int64_t counter_of(self, int64_t source, object array) except -1
     cdef int lay_out(self, Row* row, View* views, bint in_c_order) except -1
     cpdef str label(self, int64_t source)
     cpdef check(self)
+    cdef int check_indices(self) except -1
     cdef int check_cluster(self, Py_ssize_t start, Py_ssize_t stop) except -1
     cpdef mark_written(self)
+
+cdef void deal_picks(Work* work) noexcept nogil

@@ -1,7 +1,9 @@
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fastopt.kernels.update._picks import Picker
 from fastopt.kernels.update.variant import Variant
 
 FIELDS: tuple[str, ...]
@@ -15,6 +17,7 @@ class Worklist:
     first_address: int
     groups: list[tuple[Variant, np.ndarray]]
     owners: list[Any]
+    pickers: list[Picker]
     def add(
         self,
         variant: Variant | None,
@@ -25,6 +28,7 @@ class Worklist:
         states: list[list[Any]],
         steps: Any,
         salts: list[int] | None = None,
+        moved_at: Callable[[int], Any] | None = None,
     ) -> None: ...
     def clip_with(self, owner: object, control: int) -> None: ...
     def __len__(self) -> int: ...

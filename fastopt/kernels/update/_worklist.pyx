@@ -8,6 +8,7 @@ import numpy as np
 from fastopt.runtime._views import NAMES, words_of
 from fastopt.kernels.update.formats import packed_bytes
 from fastopt.kernels.update.overlap import first_overlap
+from fastopt.kernels.update.rows import Rows
 from fastopt.support.locks import first_use
 
 cimport numpy as cnp
@@ -15,9 +16,11 @@ from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.stdlib cimport llabs
 from libc.string cimport memcmp, memcpy, memset
 
+from fastopt.kernels.update._picks cimport MAX_PARTS, deal
 from fastopt.kernels.update._update cimport BLOCK
+from fastopt.runtime._pool cimport run_beside_torch, run_tasks
 from fastopt.runtime._views cimport (
-    BFLOAT16, FLOAT16, FLOAT32, HOST, INT64, MAX_DIMS, UINT8, UINT16, as_tuple, describe
+    BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HOST, INT64, MAX_DIMS, UINT8, UINT16, as_tuple, describe
 )
 
 cnp.import_array()
@@ -37,6 +40,7 @@ BLOCK_ELEMENTS = BLOCK
 MAX_SLOTS = MAX_OPERANDS - 2
 
 
+cdef type RowsType = Rows
 cdef int64_t[5] norm_kernels  # by format, once compiled
 
 
@@ -47,14 +51,19 @@ cdef void* resized(void* memory, size_t size) except NULL:
     return memory
 
 
-cdef object cpu():
+cdef object cpu(str name="cpu"):
     with first_use:
-        return import_module("fastopt.kernels.update.cpu")  # which imports this module
+        return import_module(f"fastopt.kernels.update.{name}")  # which imports this module
 
 
 cdef int64_t compile_for(object variant, int format) except 0:
     variant.cpu_kernels[format] = cpu().update_kernel(variant.specs[format])
     return variant.cpu_kernels[format]
+
+
+cdef int64_t compile_for_rows(object variant, int format) except 0:
+    variant.cpu_row_kernels[format] = cpu("cpu_rows").row_kernel(variant.specs[format].for_rows)
+    return variant.cpu_row_kernels[format]
 
 
 cdef str place(int device):
@@ -147,27 +156,54 @@ cdef inline bint same_elements(const View* a, const View* b) noexcept:
     return a.address == b.address and memcmp(a.strides, b.strides, 8 * a.ndim) == 0
 
 
+cdef bint has_packed_rows(const View* view) noexcept:
+    cdef int64_t stride = view.itemsize
+    cdef int axis
+    for axis in reversed(range(1, view.ndim)):
+        if view.shape[axis] > 1 and view.strides[axis] != stride:
+            return False
+        stride *= view.shape[axis]
+    return is_aligned(view)
+
+
+cdef void deal_task(void* work, int64_t at) noexcept nogil:
+    deal((<Work*>work).picks[at])
+
+
+cdef void deal_picks(Work* work) noexcept nogil:
+    """Needed before each run, if the indices have changed."""
+    cdef int64_t at, total = 0
+    for at in range(work.picks_count):
+        total += work.picks[at].count[0]
+    if work.for_torch:
+        run_beside_torch(deal_task, work, work.picks_count, total // 2048)
+    else:
+        run_tasks(deal_task, work, work.picks_count, total // 2048)
+
+
 cdef class Worklist:
     """The rows of one step: `add` each group of parameters, `check`, then run it on its device."""
 
     def __cinit__(self):
         self.device = HOST
-        self.groups, self.owners, self.sources, self.tensors = [], [], [], []
+        self.groups, self.owners, self.sources, self.tensors, self.pickers = [], [], [], [], []
 
     def __dealloc__(self):
         PyMem_Free(self.work.rows)
         PyMem_Free(self.work.layouts)
         PyMem_Free(self.work.norms)
+        PyMem_Free(self.work.picks)
         PyMem_Free(self.spans)
 
     cpdef add(self, object variant, object settings, object names, list params, list grads,
-              list states, object steps, object salts=None):
+              list states, object steps, object salts=None, object moved_at=None):
         """Add a row for each parameter that has a gradient.
 
         `states` holds a list of arrays for each of the variant's slots. `steps` is a tuple of this
         step's numbers, or else counts of the steps taken, which running the worklist advances: a list
         of int64 arrays of one element, or one array of them all. `salts` numbers the parameters,
         by default in the order added. With no variant, the worklist can only be checked.
+        `moved_at(index)` gives an int64 for each row of a parameter, for averages under `Rows`.
         """
         cdef View[MAX_OPERANDS] views
         cdef Row* row
@@ -177,6 +213,7 @@ cdef class Worklist:
         cdef bytes wanted
         cdef bint opaque, denormals = variant is not None and variant.denormals
         cdef int64_t counters = 0
+        cdef Picker picker
         if type(steps) is not tuple and type(steps) is not list:
             describe(steps, views, self.owners)
             counters = <int64_t>views[0].address
@@ -194,9 +231,14 @@ cdef class Worklist:
             if views[PARAM].format != format:
                 format = views[PARAM].format
                 wanted = bytes([format] * 2) if variant is None else variant.numbers[format]
-                if self.device == HOST and variant is not None:
+                kernel = 0
+            picker = None
+            if isinstance(grads[index], RowsType):
+                picker = self.read_rows(views, source | GRAD, grads[index])
+            else:
+                self.read(views, source | GRAD, grads[index], format)
+                if kernel == 0 and self.device == HOST and variant is not None:
                     kernel = variant.cpu_kernels.get(format) or compile_for(variant, format)
-            self.read(views, source | GRAD, grads[index], format)
             for operand in range(2, operands):
                 self.read(views, source | operand, (<list>states[operand - 2])[index], wanted[operand])
 
@@ -218,19 +260,70 @@ cdef class Worklist:
                 row.addresses[operand] = <int64_t>views[operand].address
                 row.sizes[operand] = views[operand].itemsize
                 # A parameter may be its own gradient: each element is read before it is written.
-                if row.length and (operand != GRAD or not same_elements(&views[GRAD], &views[PARAM])):
+                if length_of(&views[operand]) and (
+                    operand != GRAD or picker is not None or not same_elements(&views[GRAD], &views[PARAM])
+                ):
                     self.spans[self.span_count] = span_of(&views[operand], source | operand)
                     self.span_count += 1
                 if views[operand].format == UINT8:
                     opaque, row.sizes[operand] = True, 0
                     memset(views[operand].strides, 0, 8 * views[PARAM].ndim)
-            self.lay_out(row, views, opaque)
+            if picker is None:
+                self.lay_out(row, views, opaque)
+                row.blocks = max((row.length + BLOCK - 1) // BLOCK, <int64_t>1)
+                self.work.elements += row.length
+            else:
+                if variant.averages and moved_at is None:
+                    raise ValueError(
+                        f"{self.label(source | GRAD)} is of rows, and with ema that needs an "
+                        "Optimizer, which knows when each row last moved"
+                    )
+                self.pick(row, views, picker, moved_at(index) if variant.averages else None)
+                if self.device == HOST:
+                    row.kernel = variant.cpu_row_kernels.get(format) or compile_for_rows(variant, format)
             row.first_block = self.work.blocks
-            self.work.blocks += max((row.length + BLOCK - 1) // BLOCK, <int64_t>1)
-            self.work.elements += row.length
+            self.work.blocks += row.blocks
             self.work.count += 1
 
-    cdef int read(self, View* views, int64_t source, object array, int wanted) except -1:
+    cdef Picker read_rows(self, View* views, int64_t source, object gradient):
+        cdef View* param = &views[PARAM]
+        cdef int64_t axis, width = 1
+        cdef Picker picker
+        if param.ndim == 0:
+            raise ValueError(f"{self.label(source)} is of rows, but a single number has none")
+        for axis in range(1, param.ndim):
+            width *= param.shape[axis]
+        try:
+            picker = Picker(gradient, param.shape[0], width, MAX_PARTS if self.device == HOST else 1)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"the indices in {self.label(source)} {error}") from None
+        rows = picker.count if picker.picks.places == NULL else len(gradient.values)
+        self.read(views, source, gradient.values, param.format, rows)
+        return picker
+
+    cdef int pick(self, Row* row, View* views, Picker picker, object moved_at) except -1:
+        """The layout is in C order and tall enough for both, so that it serves table and values."""
+        cdef Picks* picks = &picker.picks
+        cdef View stamps
+        cdef int operand
+        for operand in range(row.operands):
+            picks.strides[operand] = views[operand].strides[0]
+            picks.adjacent[operand] = has_packed_rows(&views[operand])
+        views[PARAM].shape[0] = max(picks.height, views[GRAD].shape[0], <int64_t>2)
+        self.lay_out(row, views, True)
+        if moved_at is not None:
+            describe(moved_at, &stamps, self.owners)
+            picks.moved_at = <int64_t*>stamps.address
+        row.picks, row.blocks = <int64_t>picks, picks.most_parts
+        self.pickers.append(picker)
+        self.work.picks = <Picks**>resized(self.work.picks, len(self.pickers) * sizeof(Picks*))
+        self.work.picks[self.work.picks_count] = picks
+        self.work.picks_count += 1
+        self.work.elements += 2 * picker.count * picks.width  # scattered ones take longer
+        return 0
+
+    cdef int read(self, View* views, int64_t source, object array, int wanted, int64_t rows=-1) except -1:
+        """With `rows`, the array must have that many, and otherwise the parameter's shape."""
         cdef int operand = source % MAX_OPERANDS
         cdef View* view = &views[operand]
         cdef View* param = &views[PARAM]
@@ -260,6 +353,13 @@ cdef class Worklist:
                 size and (view.strides[0] != 1 or <size_t>view.address % 16)
             ):
                 raise ValueError(f"{self.label(source)} must be {size} adjacent bytes, 16-byte aligned")
+        elif rows >= 0:
+            shape = (rows, *as_tuple(param.shape, param.ndim)[1:])
+            if as_tuple(view.shape, view.ndim) != shape:
+                raise ValueError(
+                    f"{self.label(source)} has values of shape {as_tuple(view.shape, view.ndim)}; "
+                    f"expected {shape}, a row for each index"
+                )
         elif view.ndim != param.ndim or memcmp(view.shape, param.shape, 8 * view.ndim) != 0:
             raise ValueError(
                 f"{self.label(source)} has shape {as_tuple(view.shape, view.ndim)}; "
@@ -329,6 +429,8 @@ cdef class Worklist:
         self.work.norms = <double*>resized(self.work.norms, 8 * self.work.blocks)
         for at in range(self.work.count):
             format = self.work.rows[at].format
+            if self.work.rows[at].picks and format != FLOAT64:  # their sums are not narrowed
+                format = FLOAT32
             if not norm_kernels[format]:
                 norm_kernels[format] = cpu().norm_kernel(format)
             self.work.norm_kernels[format] = norm_kernels[format]
@@ -355,7 +457,7 @@ cdef class Worklist:
         return f"state {variant.slots[operand - 2]!r} of {name}"
 
     cpdef check(self):
-        """Refuse arrays that share elements, unless both are only read."""
+        """Refuse an index out of range, and arrays that share elements unless both are only read."""
         cdef Py_ssize_t start = 0, stop
         cdef char* high
         cdef bint written
@@ -373,7 +475,24 @@ cdef class Worklist:
             if written and stop - start > 1:
                 self.check_cluster(start, stop)
             start = stop
+        if self.work.picks_count:
+            self.check_indices()
         self.checked = True
+
+    cdef int check_indices(self) except -1:
+        with nogil:
+            deal_picks(&self.work)
+        pickers = iter(self.pickers)
+        for at in range(self.work.count):
+            if self.work.rows[at].picks:
+                indices, height = next(pickers).indices, (<Picks*>self.work.rows[at].picks).height
+                if not (<Picks*>self.work.rows[at].picks).in_range:
+                    position = np.argmax((indices < 0) | (indices >= height))
+                    raise ValueError(
+                        f"{self.label(self.work.rows[at].source | GRAD)} has the index "
+                        f"{indices[position]} at position {position}, but there are {height} rows"
+                    )
+        return 0
 
     cdef int check_cluster(self, Py_ssize_t start, Py_ssize_t stop) except -1:
         """Address ranges meet, as those of a matrix's columns do: look at the elements."""
@@ -383,7 +502,8 @@ cdef class Worklist:
         layouts = []
         for source in sources:
             arrays = self.sources[source >> GROUP_SHIFT][2][source % MAX_OPERANDS]
-            describe(arrays[(source >> INDEX_SHIFT) & 0xFFFFFFFF], &view, [])
+            array = arrays[(source >> INDEX_SHIFT) & 0xFFFFFFFF]
+            describe(array.values if isinstance(array, RowsType) else array, &view, [])
             layouts.append((
                 view.address - self.spans[start].low,
                 (*as_tuple(view.shape, view.ndim), view.itemsize),

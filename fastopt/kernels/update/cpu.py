@@ -19,13 +19,13 @@ from fastopt.runtime.intrinsics import pointer, read_tuple, struct_type
 from fastopt.support.scalar import scalar
 
 Call = struct_type("Call", CALL_FIELDS[: CALL_FIELDS.index("addresses")], __name__)
-_CALL_LIKE = (0,) * len(Call._fields)
-_HEAD = len(_CALL_LIKE)
+CALL_LIKE = (0,) * len(Call._fields)
+HEAD = len(CALL_LIKE)
 _CHUNK = 512  # elements of 8-bit state that are unpacked at a time
 
 
 @cache
-def _access(format_: Format) -> tuple[Callable[..., Any], Callable[..., None]]:
+def access(format_: Format) -> tuple[Callable[..., Any], Callable[..., None]]:
     bits = format_.bits
 
     @scalar
@@ -40,7 +40,7 @@ def _access(format_: Format) -> tuple[Callable[..., Any], Callable[..., None]]:
 
 
 @scalar
-def _move_codes(call: Any, slot: int, span: Any, coarse: int, signed: bool, store: bool) -> None:
+def move_codes(call: Any, slot: int, span: Any, coarse: int, signed: bool, store: bool) -> None:
     """Unpack or pack whole tiles. Bases are spread over their elements so that loops vectorise."""
     first, tiles = span[0], (span[1] + TILE - 1) // TILE
     codes, values = pointer(slot + first, np.uint8), pointer(coarse, np.uint16)
@@ -59,43 +59,45 @@ def _move_codes(call: Any, slot: int, span: Any, coarse: int, signed: bool, stor
 
 def _make_update(spec: Spec) -> Callable[[Any], None]:
     operands = len(spec.formats)
-    words_like, tile_like = (0,) * (_HEAD + operands), (0,) * operands
-    prepare, loop = make_prepare(spec), make_loop(spec, _access)
+    words_like, tile_like = (0,) * (HEAD + operands), (0,) * operands
+    prepare, loop = make_prepare(spec), make_loop(spec, access)
     packed, sizes = tuple(spec.packed), tuple(np.dtype(f.bits).itemsize for f in spec.formats)
 
     def update(words: Any) -> None:
-        call = Call(*read_tuple(words, _CALL_LIKE))
-        tile = read_tuple(words, words_like)[_HEAD:]
+        call = Call(*read_tuple(words, CALL_LIKE))
+        tile = read_tuple(words, words_like)[HEAD:]
         c = prepare(call.settings, call.step, call.control)
         key = np.uint32(noise_key(call.salt, call.step) + call.start)
         loop(tile, call.length, key, c)
 
     def update_packed(words: Any) -> None:
-        call = Call(*read_tuple(words, _CALL_LIKE))
+        call = Call(*read_tuple(words, CALL_LIKE))
         c = prepare(call.settings, call.step, call.control)
         addresses = pointer(call.scratch + 2 * _CHUNK, np.int64)
         for done in range(0, call.length, _CHUNK):
             span = call.start + done, min(_CHUNK, call.length - done)
             for at in range(operands):
-                addresses[at] = words[_HEAD + at] + done * sizes[at]
+                addresses[at] = words[HEAD + at] + done * sizes[at]
             for at, signed in packed:
                 addresses[at] = call.scratch + 2 * _CHUNK * at
-                _move_codes(call, words[_HEAD + at], span, addresses[at], signed, False)
+                move_codes(call, words[HEAD + at], span, addresses[at], signed, False)
             tile = read_tuple(addresses, tile_like)
             key = np.uint32(noise_key(call.salt, call.step) + span[0])
             loop(tile, span[1], key, c)
             for at, signed in packed:
-                _move_codes(call, words[_HEAD + at], span, addresses[at], signed, True)
+                move_codes(call, words[HEAD + at], span, addresses[at], signed, True)
 
     return update_packed if packed else update
 
 
+def compile_rule(spec: Spec, body: Callable[[Any], None], name: str) -> int:
+    with explaining(f"the rule {spec.rule.name}", LIMIT):
+        return compile_kernel(body, name, (spec.rule.coefficients, spec.rule.apply))
+
+
 @cache
 def update_kernel(spec: Spec) -> int:
-    with explaining(f"the rule {spec.rule.name}", LIMIT):
-        return compile_kernel(
-            _make_update(spec), spec.name, (spec.rule.coefficients, spec.rule.apply)
-        )
+    return compile_rule(spec, _make_update(spec), spec.name)
 
 
 @cache
@@ -120,7 +122,7 @@ def norm_kernel(number: int) -> int:
         return total_of(sums, lanes)
 
     def find_norm(words: Any) -> None:
-        call, address = Call(*read_tuple(words, _CALL_LIKE)), words[_HEAD + GRAD]
+        call, address = Call(*read_tuple(words, CALL_LIKE)), words[HEAD + GRAD]
         plain = squares(call, address, real(1))
         scaled = 0.0 if plain < math.inf else squares(call, address, tiny)
         norm, so_far = norm_from(plain, scaled, tiny), pointer(call.control, np.float64)

@@ -16,7 +16,7 @@ from fastopt.kernels.update.formats import Format, scramble
 from fastopt.kernels.update.variant import FIRST_SLOT, GRAD, PARAM, Spec
 from fastopt.rules.definition import AVERAGE, Numbers
 from fastopt.runtime.intrinsics import bitcast, cast_each, pointer, read_tuple
-from fastopt.smoothing import total_weight
+from fastopt.smoothing import total_weight, towards, weight_since
 from fastopt.support.scalar import scalar
 
 NORM, MAX_NORM = CONTROL["norm"], CONTROL["max_norm"]
@@ -119,6 +119,30 @@ def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers
         write_average(tile, i, average if average == updated else moved, noise, False)
 
     return advance
+
+
+def make_missed(spec: Spec) -> Callable[[int, int, int], float]:
+    """(address of the settings, a row's last step, this step) → the weight of the steps between."""
+    ema, real = spec.rule.own_settings + _COMMON_SETTINGS - 1, spec.real
+
+    @scalar
+    def missed(settings: int, moved_at: int, step: int) -> float:
+        return real(weight_since(pointer(settings, np.float64)[ema], moved_at, step - 1))
+
+    return missed
+
+
+def make_catch_up(spec: Spec, access: Access) -> Callable[[Any, int, float], None]:
+    """(tile, i, what `missed` gave): averages element i over the steps at which it stood still."""
+    at = FIRST_SLOT + spec.slots.index(AVERAGE)
+    read_p, _ = _operand(PARAM, spec.formats[PARAM], spec.real, access)
+    read, write = _operand(at, spec.formats[at], spec.real, access)
+
+    @scalar
+    def catch_up(tile: Any, i: int, share: float) -> None:
+        write(tile, i, towards(read(tile, i), read_p(tile, i), share), np.uint32(0), False)
+
+    return catch_up
 
 
 @scalar

@@ -20,6 +20,12 @@ class Spec(NamedTuple):
     formats: tuple[Format, ...]
 
     @property
+    def for_rows(self) -> "Spec":
+        """The gradient of a row is a sum, which is not narrowed again."""
+        full = FLOAT64 if self.formats[PARAM] is FLOAT64 else FLOAT32
+        return self._replace(formats=(self.formats[PARAM], full, *self.formats[FIRST_SLOT:]))
+
+    @property
     def real(self) -> Any:
         """The type that the rule computes in."""
         return np.float64 if self.formats[PARAM] is FLOAT64 else np.float32
@@ -51,12 +57,13 @@ class Variant:
                 f"{rule.name} would store {len(slots)} slots; the limit is {MAX_SLOTS}"
             )
         self.rule, self.slots, self.state_dtype = rule, slots, state_dtype
-        self.denormals = denormals
+        self.denormals, self.averages = denormals, AVERAGE in slots
         compact = next((f for f in FORMATS[3:] if f and f.name == state_dtype), None)
         self.specs: dict[int, Spec] = {}
         # For _worklist.pyx: by a parameter's format number, those of all operands, and the kernel.
         self.numbers: dict[int, bytes] = {}
         self.cpu_kernels: dict[int, int] = {}
+        self.cpu_row_kernels: dict[int, int] = {}
         for number, param in enumerate(FORMATS):
             if param and param is not INT8:
                 full = FLOAT64 if param is FLOAT64 else FLOAT32

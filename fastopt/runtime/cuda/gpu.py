@@ -52,16 +52,35 @@ class Gpu:
         return memory.address
 
     def download(self, memory: Allocation, nbytes: int) -> np.ndarray:
+        return self._read(memory.address, nbytes)
+
+    def _read(self, address: int, nbytes: int) -> np.ndarray:
         data = np.empty(nbytes, np.uint8)
         with self.context:
             call(cu.cuCtxSynchronize)
-            call(cu.cuMemcpyDtoH, data.ctypes.data, memory.address, nbytes)
+            call(cu.cuMemcpyDtoH, data.ctypes.data, address, nbytes)
         return data
 
     def upload(self, memory: Allocation, data: np.ndarray) -> None:
         with self.context:
             call(cu.cuMemcpyHtoD, memory.address, data.ctypes.data, data.nbytes)
             call(cu.cuCtxSynchronize)
+
+    def put(self, array: np.ndarray) -> DeviceArray:
+        self.upload(memory := Allocation(self.context, array.nbytes), array)
+        return self.view(memory, 0, array.dtype, array.shape, array.strides)
+
+    def get(self, array: Any) -> np.ndarray:
+        """A copy of any library's array. It waits for the device."""
+        interface = array.__cuda_array_interface__
+        dtype, shape = np.dtype(interface["typestr"]), interface["shape"]
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        strides = interface.get("strides") or np.empty(shape, dtype).strides
+        reaches = [stride * (extent - 1) for extent, stride in zip(shape, strides, strict=True)]
+        below = -sum(min(reach, 0) for reach in reaches)
+        memory = self._read(interface["data"][0] - below, sum(map(abs, reaches)) + dtype.itemsize)
+        return np.ndarray(shape, dtype, memory, below, strides)
 
 
 gpu = cache(Gpu)

@@ -28,6 +28,11 @@ def lanes_for(formats: tuple[Format, ...]) -> int:
     return TILE if INT8 in formats else 16 // min(np.dtype(f.bits).itemsize for f in formats)
 
 
+def word_of(real: Any) -> Any:
+    """The type of a tile's entries."""
+    return np.uint64 if real is np.float64 else np.uint32
+
+
 def tile_access(lanes: int) -> Access:
     @cache
     def access(format_: Format) -> tuple[Callable[..., Any], Callable[..., None]]:
@@ -135,7 +140,9 @@ def _in_turn(movers: list[Mover]) -> Mover:
     return move
 
 
-def movers_for(spec: Spec, way: Callable[..., tuple[Mover, Mover]]) -> tuple[Mover, Mover]:
+def movers_for(
+    spec: Spec, way: Callable[..., tuple[Mover, Mover]], loads_gradient: bool = True
+) -> tuple[Mover, Mover]:
     """Load every operand, and store all but the gradient, `by_vector` or `by_element`."""
     lanes, packed = lanes_for(spec.formats), dict(spec.packed)
     pairs = [
@@ -143,4 +150,5 @@ def movers_for(spec: Spec, way: Callable[..., tuple[Mover, Mover]]) -> tuple[Mov
         for at, format_ in enumerate(spec.formats)
     ]
     stores = [store for at, (_, store) in enumerate(pairs) if at != GRAD]
-    return _in_turn([load for load, _ in pairs]), _in_turn(stores)
+    loads = [load for at, (load, _) in enumerate(pairs) if at != GRAD or loads_gradient]
+    return _in_turn(loads), _in_turn(stores)

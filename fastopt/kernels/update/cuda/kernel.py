@@ -1,4 +1,4 @@
-"""The CUDA kernels. This is the only file that uses numba-cuda.
+"""The CUDA kernels for dense gradients, and what those for rows share with them.
 
 Each kernel takes five int64s: the address of its rows, their count, the address of the layouts,
 that of the clip's control block (or 0), and one more of its own.
@@ -26,6 +26,7 @@ from fastopt.kernels.update.cuda.groups import (
     lanes_for,
     movers_for,
     tile_access,
+    word_of,
 )
 from fastopt.kernels.update.cuda.loads import fetch_add, unrolled
 from fastopt.kernels.update.formats import FLOAT64, Format
@@ -44,9 +45,19 @@ from fastopt.support.scalar import scalar
 THREADS = 256
 _SUMS = 2 * THREADS
 
-SETTINGS, COUNTER, STEP, SALT, LAYOUT, FIRST_BLOCK, ARRIVALS, SOURCE = map(
+SETTINGS, COUNTER, STEP, SALT, LAYOUT, FIRST_BLOCK, BLOCKS, ARRIVALS, SOURCE = map(
     FIELDS.index,
-    ("settings", "counter", "step", "salt", "layout", "first_block", "arrivals", "source"),
+    (
+        "settings",
+        "counter",
+        "step",
+        "salt",
+        "layout",
+        "first_block",
+        "blocks",
+        "arrivals",
+        "source",
+    ),
 )
 NORM, SKIPPED, IN_A_ROW, CULPRIT, ALARM = map(
     CONTROL.__getitem__, ("norm", "skipped", "in_a_row", "culprit", "alarm")
@@ -61,7 +72,7 @@ class Kernel(NamedTuple):
 
 
 @scalar
-def _row_of(rows: int, count: int, block: int) -> Any:
+def row_of(rows: int, count: int, block: int) -> Any:
     words, low, high = pointer(rows, np.int64), 0, count
     while high - low > 1:
         middle = (low + high) >> 1
@@ -110,17 +121,13 @@ def _count_step(control: int, skipped: bool) -> None:
         alarm[1], alarm[0] = words[CULPRIT], words[IN_A_ROW]
 
 
-@cache
-def update_kernel(spec: Spec) -> Kernel:
-    """A block for each BLOCK_ELEMENTS. The last argument says whether to count a skipped step."""
-    lanes, real, operands = lanes_for(spec.formats), spec.real, len(spec.formats)
-    word, tile_size = np.uint64 if real is np.float64 else np.uint32, operands * lanes
-    prepare, advance = make_prepare(spec), make_advance(spec, tile_access(lanes))
-    load_vectors, store_vectors = movers_for(spec, by_vector)
-    load_elements, store_elements = movers_for(spec, by_element)
-    coefficient_count = count_coefficients(spec)
-    as_tuple, (row_size, copy_row) = _tuple_reader(coefficient_count), _private_row(operands)
-    advance_all = unrolled(scalar(lambda args, i: advance(args[0], i, args[1], args[2])), lanes)
+def update_by(spec: Spec, work: Callable[[Any, int, int, Any], None], name: str) -> Kernel:
+    """Each thread calls work(row, layout, block within the row, (step, key, coefficients)).
+
+    The kernel's last argument says whether to count a skipped step.
+    """
+    real, prepare, coefficient_count = spec.real, make_prepare(spec), count_coefficients(spec)
+    as_tuple = _tuple_reader(coefficient_count)
 
     def update(rows: int, count: int, layouts: int, control: int, counts_skips: int) -> None:
         thread, block = cuda.threadIdx.x, cuda.blockIdx.x
@@ -130,25 +137,42 @@ def update_kernel(spec: Spec) -> Kernel:
                 _count_step(control, skipped)
             if skipped:
                 return
-        row = _row_of(rows, count, block)
+        row = row_of(rows, count, block)
         shared_c = cuda.shared.array(coefficient_count, real)
-        shared_key = cuda.shared.array(1, np.uint32)
+        shared_key, shared_step = cuda.shared.array(1, np.uint32), cuda.shared.array(1, np.int64)
         if thread == 0:
             counter = pointer(row[COUNTER], np.int64)
             step = counter[0] + 1 if row[COUNTER] else row[STEP]
             prepared = prepare(row[SETTINGS], step, control)
             for i in range(coefficient_count):
                 shared_c[i] = prepared[i]
-            shared_key[0] = noise_key(row[SALT], step)
+            shared_key[0], shared_step[0] = noise_key(row[SALT], step), step
             if row[COUNTER]:  # the last block to have read the count advances it
                 cuda.threadfence()
-                arrived = fetch_add(address_of(row, np.int64) + 8 * ARRIVALS, 1) + 1
-                if arrived * BLOCK_ELEMENTS >= row[LENGTH]:
+                if fetch_add(address_of(row, np.int64) + 8 * ARRIVALS, 1) + 1 == row[BLOCKS]:
                     counter[0] = step
         cuda.syncthreads()
+        common = shared_step[0], shared_key[0], as_tuple(shared_c)
+        work(row, layouts + 8 * row[LAYOUT], block - row[FIRST_BLOCK], common)
 
-        c, key = as_tuple(shared_c), shared_key[0]
-        start = (block - row[FIRST_BLOCK]) * BLOCK_ELEMENTS
+    update.__module__ = work.__module__  # whose source then names the cached PTX
+    return Kernel(update, name, spec.rule)
+
+
+@cache
+def update_kernel(spec: Spec) -> Kernel:
+    """A block for each BLOCK_ELEMENTS."""
+    lanes, word, operands = lanes_for(spec.formats), word_of(spec.real), len(spec.formats)
+    advance, tile_size = make_advance(spec, tile_access(lanes)), operands * lanes
+    load_vectors, store_vectors = movers_for(spec, by_vector)
+    load_elements, store_elements = movers_for(spec, by_element)
+    row_size, copy_row = _private_row(operands)
+    advance_all = unrolled(scalar(lambda args, i: advance(args[0], i, args[1], args[2])), lanes)
+
+    @scalar
+    def work(row: Any, layout: int, block: int, common: Any) -> None:
+        (_, key, c), thread = common, cuda.threadIdx.x
+        start = block * BLOCK_ELEMENTS
         stop = min(start + BLOCK_ELEMENTS, row[LENGTH])
         vector_end = _vector_end(row, 0, operands - 1, stop, lanes)
         start += thread * lanes
@@ -160,7 +184,7 @@ def update_kernel(spec: Spec) -> Kernel:
             store_vectors(registers, own, 0, start)
             start += cuda.blockDim.x * lanes
         # This tile is indexed at run time, so it is a different one: it cannot be registers.
-        tile, layout = cuda.local.array(tile_size, word), layouts + 8 * row[LAYOUT]
+        tile = cuda.local.array(tile_size, word)
         while start < stop:
             load_elements(tile, row, layout, start)
             for i in range(min(lanes, stop - start)):
@@ -168,7 +192,7 @@ def update_kernel(spec: Spec) -> Kernel:
             store_elements(tile, row, layout, start)
             start += cuda.blockDim.x * lanes
 
-    return Kernel(update, spec.name, spec.rule)
+    return update_by(spec, work, spec.name)
 
 
 @scalar
@@ -186,21 +210,30 @@ def _norm_over_block(sums: Any, plain: Any, scaled: Any, tiny: Any) -> float:
 
 
 @scalar
-def _add_squares(totals: tuple[Any, Any], value: Any, tiny: Any) -> tuple[Any, Any]:
+def add_squares(totals: tuple[Any, Any], value: Any, tiny: Any) -> tuple[Any, Any]:
     return totals[0] + value * value, totals[1] + (tiny * value) * (tiny * value)
+
+
+@scalar
+def leave_norm(totals: tuple[Any, Any], tiny: Any, row: Any, control: int, norms: int) -> None:
+    norm = _norm_over_block(cuda.shared.array(_SUMS, np.float64), totals[0], totals[1], tiny)
+    if cuda.threadIdx.x == 0:
+        pointer(norms, np.float64)[cuda.blockIdx.x] = norm
+        if not math.isfinite(norm):
+            pointer(control, np.float64)[CULPRIT] = row[SOURCE]
 
 
 @cache
 def norm_kernel(format_: Format) -> Kernel:
     """Each block's norm of the gradient goes to the float64s at the last argument."""
     lanes, bits, decode = lanes_for((format_,)), format_.bits, format_.decode
-    real, word = (np.float64, np.uint64) if format_ is FLOAT64 else (np.float32, np.uint32)
+    word = word_of(real := np.float64 if format_ is FLOAT64 else np.float32)
     load, size, tile_size = by_vector(GRAD, format_, lanes)[0], 16 // lanes, (GRAD + 1) * lanes
     tiny = tiny_scale(real)
 
     def find_norm(rows: int, count: int, layouts: int, control: int, norms: int) -> None:
         thread, block = cuda.threadIdx.x, cuda.blockIdx.x
-        row, totals = _row_of(rows, count, block), (real(0), real(0))
+        row, totals = row_of(rows, count, block), (real(0), real(0))
         start = (block - row[FIRST_BLOCK]) * BLOCK_ELEMENTS
         stop = min(start + BLOCK_ELEMENTS, row[LENGTH])
         vector_end = _vector_end(row, GRAD, GRAD, stop, lanes)
@@ -208,15 +241,11 @@ def norm_kernel(format_: Format) -> Kernel:
         for at in range(start + thread * lanes, vector_end, cuda.blockDim.x * lanes):
             load(tile, row, 0, at)
             for i in range(lanes):
-                totals = _add_squares(totals, decode(bits(tile[GRAD * lanes + i])), tiny)
+                totals = add_squares(totals, decode(bits(tile[GRAD * lanes + i])), tiny)
         for at in range(max(start, vector_end) + thread, stop, cuda.blockDim.x):
             address = element_address(row, layouts + 8 * row[LAYOUT], GRAD, size, at)
-            totals = _add_squares(totals, decode(bits(pointer(address, bits)[0])), tiny)
-        norm = _norm_over_block(cuda.shared.array(_SUMS, np.float64), totals[0], totals[1], tiny)
-        if thread == 0:
-            pointer(norms, np.float64)[block] = norm
-            if not math.isfinite(norm):
-                pointer(control, np.float64)[CULPRIT] = row[SOURCE]
+            totals = add_squares(totals, decode(bits(pointer(address, bits)[0])), tiny)
+        leave_norm(totals, tiny, row, control, norms)
 
     return Kernel(find_norm, f"norm_{format_.name}")
 
@@ -225,7 +254,7 @@ def _join_norms(norms: int, count: int, layouts: int, control: int, unused: int)
     """One block joins the `count` float64s that the norm kernels left."""
     totals = 0.0, 0.0
     for at in range(cuda.threadIdx.x, count, cuda.blockDim.x):
-        totals = _add_squares(totals, pointer(norms, np.float64)[at], _TINY)
+        totals = add_squares(totals, pointer(norms, np.float64)[at], _TINY)
     norm = _norm_over_block(cuda.shared.array(_SUMS, np.float64), totals[0], totals[1], _TINY)
     if cuda.threadIdx.x == 0:
         pointer(control, np.float64)[NORM] = norm

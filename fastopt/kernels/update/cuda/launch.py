@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastopt.kernels.update._worklist import BLOCK_ELEMENTS, FIELDS, Worklist
+from fastopt.kernels.update._worklist import FIELDS, Worklist
+from fastopt.kernels.update.cuda.groups import lanes_for
+from fastopt.kernels.update.cuda.picks import GROUPS_PER_BLOCK, PICKS, groups_in_row, words_for
 from fastopt.kernels.update.cuda.ptx import ptx_of
 from fastopt.kernels.update.cuda.staging import Stagings
 from fastopt.kernels.update.formats import FORMATS
@@ -26,9 +28,10 @@ from fastopt.support.extras import needs_extra
 
 with needs_extra("cuda", "arrays on a GPU"):
     from fastopt.kernels.update.cuda import kernel as kernels
+    from fastopt.kernels.update.cuda import row_kernels
 
-LENGTH, FORMAT, GROUP, SETTINGS, FIRST_BLOCK = map(
-    FIELDS.index, ("length", "format", "group", "settings", "first_block")
+FORMAT, GROUP, SETTINGS, FIRST_BLOCK, BLOCKS = map(
+    FIELDS.index, ("format", "group", "settings", "first_block", "blocks")
 )
 
 
@@ -51,19 +54,31 @@ class Launcher:
             self._fence = Event()
 
     def run(self, worklist: Worklist, stream: Any = None) -> None:
-        def kernel_for(group: int, number: int) -> Any:
-            return kernels.update_kernel(worklist.groups[group][0].specs[number])
+        def kernel_for(group: int, number: int, by_rows: bool) -> Any:
+            spec = worklist.groups[group][0].specs[number]
+            if not by_rows:
+                return kernels.update_kernel(spec)
+            kernel = row_kernels.update_kernel(spec.for_rows)
+            if worklist.groups[group][0].averages:
+                averaging.add(kernel)
+                with self._lock, self.context:
+                    self._function(row_kernels.NOTE_KERNEL)
+            return kernel
 
+        averaging: set[Any] = set()
         with self._staged(worklist, stream, kernel_for) as (handle, launches, layouts, _):
             for index, (kernel, rows, count, blocks) in enumerate(launches):
                 self._launch(
                     kernel, blocks, handle, rows, count, layouts, worklist.control, not index
                 )
+                if kernel in averaging:
+                    note = row_kernels.NOTE_KERNEL
+                    self._launch(note, blocks, handle, rows, count, 0, worklist.control, 0)
         worklist.mark_written()
 
     def find_norm(self, worklist: Worklist, stream: Any = None) -> None:
-        def kernel_for(group: int, number: int) -> Any:
-            return kernels.norm_kernel(FORMATS[number])
+        def kernel_for(group: int, number: int, by_rows: bool) -> Any:
+            return (row_kernels if by_rows else kernels).norm_kernel(FORMATS[number])
 
         with self._staged(worklist, stream, kernel_for, sums=True) as (
             handle,
@@ -89,10 +104,10 @@ class Launcher:
             current_streams(worklist.owners, self.number) if stream is None else [handle_of(stream)]
         )
         rows, layouts = worklist.export()
+        picks = _list_picks(worklist, rows, by_element=sums) if worklist.pickers else []
         rows, runs = _sorted_by_kernel(rows, kernel_for)
-        blocks = np.maximum(-(-rows[:, LENGTH] // BLOCK_ELEMENTS), 1)
-        settings = [values.view(np.int64) for _, values in worklist.groups]
-        starts = np.cumsum([rows.size + len(layouts), *map(len, settings)])
+        blocks, settings = rows[:, BLOCKS], [values.view(np.int64) for _, values in worklist.groups]
+        starts = np.cumsum([rows.size + len(layouts), *map(len, settings + picks)])
         with self._lock, self.context:
             if is_capturing(streams[0]):
                 raise RuntimeError(
@@ -105,12 +120,15 @@ class Launcher:
             staging = self._stagings.take(8 * (words + (int(blocks.sum()) if sums else 0)))
             base, launches = staging.device.address, []
             rows[:, SETTINGS] = base + 8 * starts[rows[:, GROUP]]
+            if picks:
+                numbers = rows[by_rows := rows[:, PICKS] > 0, PICKS] - 1
+                rows[by_rows, PICKS] = base + 8 * starts[len(settings) + numbers]
             for kernel, run in runs:
                 ends = np.cumsum(blocks[run])
                 rows[run, FIRST_BLOCK] = ends - blocks[run]
                 address = base + run.start * rows.strides[0]
                 launches.append(Launch(kernel, address, run.stop - run.start, int(ends[-1])))
-            np.concatenate([rows.ravel(), layouts, *settings], out=staging.words[:words])
+            np.concatenate([rows.ravel(), layouts, *settings, *picks], out=staging.words[:words])
             for other in streams[1:]:
                 self._fence.record(other)
                 self._fence.hold(streams[0])
@@ -138,11 +156,22 @@ class Launcher:
         call(cu.cuLaunchKernel, self._function(kernel), *shape, 0, stream, arguments, 0)
 
 
+def _list_picks(worklist: Worklist, rows: np.ndarray, by_element: bool) -> list[np.ndarray]:
+    """The words of each gradient of rows. Its row gets its blocks, and its number from 1."""
+    listed = list(map(words_for, worklist.pickers))
+    for number, at in enumerate(np.flatnonzero(rows[:, PICKS])):
+        (distinct, width), variant = listed[number][:2], worklist.groups[rows[at, GROUP]][0]
+        lanes = 1 if by_element else lanes_for(variant.specs[rows[at, FORMAT]].formats)
+        rows[at, BLOCKS] = max(-(-distinct * groups_in_row(width, lanes) // GROUPS_PER_BLOCK), 1)
+        rows[at, PICKS] = number + 1
+    return listed
+
+
 def _sorted_by_kernel(
     rows: np.ndarray, kernel_for: Any
 ) -> tuple[np.ndarray, list[tuple[Any, slice]]]:
-    kinds = rows[:, GROUP] * len(FORMATS) + rows[:, FORMAT]
-    by_kind = {kind: kernel_for(*divmod(kind, len(FORMATS))) for kind in set(kinds.tolist())}
+    kinds = (rows[:, GROUP] * len(FORMATS) + rows[:, FORMAT]) * 2 + (rows[:, PICKS] > 0)
+    by_kind = {k: kernel_for(*divmod(k // 2, len(FORMATS)), k % 2) for k in set(kinds.tolist())}
     distinct = list(dict.fromkeys(by_kind[kind] for kind in sorted(by_kind)))
     if len(distinct) == 1:
         return rows, [(distinct[0], slice(0, len(rows)))]
