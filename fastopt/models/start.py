@@ -22,20 +22,20 @@ def _linked(network: Network, scores: np.ndarray) -> np.ndarray:
 
 
 def start_near_the_mean(network: Network, data: Dataset, trained: set[int]) -> None:
-    """If the last biases are still zero, and the mean target's score is far, move them there.
+    """If the last biases are still zero, and the mean target's score is far, predict that mean.
 
-    Large weights would otherwise stand in for them, and predict wildly for odd rows. `trained`
-    has the `id` of each parameter that is not frozen.
+    Large weights would otherwise stand in for the biases, and predict wildly for odd rows.
+    `trained` has the `id` of each parameter that is not frozen.
     """
     if not network.loss.links_to_amounts:
         return
-    biases = [layers[-1].params["biases"] for layers in network.members]
-    if any(each.any() or id(each) not in trained for each in biases):
+    last = [layers[-1].params for layers in network.members]
+    if any(each["biases"].any() or not trained >= set(map(id, each.values())) for each in last):
         return
     amounts = _linked(network, _SCORES)
     for output, mean in enumerate(scaling_of(data.select(1)).center):
         gaps = np.nan_to_num(np.abs(amounts - mean), nan=np.inf)
         # A mean that the link only approaches, as exp does 0, has no score.
         if FAR < abs(score := _SCORES[gaps.argmin()]) < _SCORES[-1] and gaps.min() < abs(mean):
-            for each in biases:
-                each[output] = score
+            for each in last:
+                each["weights"][:, output], each["biases"][output] = 0, score
