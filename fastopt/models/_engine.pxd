@@ -111,6 +111,7 @@ cdef struct Pass:
     int64_t parts, shared_op
     double scale
     char* out
+    bint alone  # the calling thread takes every shard in turn, which gives the same bits
     bint linked, first_piece, last_piece, finite
 
 cdef class Engine:

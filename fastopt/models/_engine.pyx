@@ -298,7 +298,7 @@ cdef class Engine:
         job.features = &(<Source?>sources[0]).rows
         job.targets = &(<Source?>sources[1]).rows if len(sources) > 1 else NULL
         job.sample_weights = &(<Source?>sources[2]).rows if len(sources) > 2 else NULL
-        job.order = &order.positions
+        job.order, job.alone = &order.positions, False
         job.center, job.inverse_scale = <double*>data_of(scaling[0]), <double*>data_of(scaling[1])
         job.target_center = <double*>data_of(target_scaling[0])
         job.target_inverse_scale = <double*>data_of(target_scaling[1])
@@ -330,7 +330,7 @@ cdef class Engine:
             job.team, job.parts = 1, job.split_team
         if job.entries.starts != NULL and not list_entries(job):
             loss_sum = NAN
-        run_tasks(task, job, job.team, job.team)
+        run_tasks(task, job, job.team, 1 if job.alone else job.team)
         for shard in range(job.team):
             loss_sum += (<Plan*>(job.shards + shard * job.shard_bytes)).loss_sum
         return loss_sum

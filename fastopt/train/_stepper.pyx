@@ -10,6 +10,11 @@ from fastopt.kernels.update._update cimport run_norm, run_update
 from fastopt.models._engine cimport Engine
 
 cdef double SECONDS_PER_CALL = 0.04
+cdef double SHORT_STEP = 4e-5  # seconds
+
+cdef enum:
+    TRIAL_STEPS = 8
+    TRIAL_EVERY = 1024
 
 
 cdef class Stepper:
@@ -18,10 +23,11 @@ cdef class Stepper:
     cdef Engine engine
     cdef Worklist worklist
     cdef int64_t rows, batch_size, rows_in, step
-    cdef double unit_weight, batch_sum
+    cdef double unit_weight, batch_sum, trial_began, usual_seconds
     cdef readonly int64_t batch
     cdef readonly double refused_loss
     cdef readonly bint refused
+    cdef bint on_trial
     cdef public double loss_sum, ceiling
 
     def __cinit__(self, Engine engine not None, Worklist worklist not None, int64_t rows,
@@ -35,6 +41,23 @@ cdef class Stepper:
     @property
     def rows_done(self):
         return min(self.batch * self.batch_size + self.rows_in, self.rows)
+
+    cdef void try_other_team(self) noexcept nogil:
+        """Short steps are faster on one thread whenever the cores share no cache, or are busy.
+
+        That changes from minute to minute, so now and then a few steps are timed each way.
+        """
+        cdef int64_t place = self.batch % TRIAL_EVERY
+        if place > 4 * TRIAL_STEPS or place % TRIAL_STEPS or self.engine.job.team == 1:
+            return
+        cdef double now = seconds_now(), seconds = now - self.trial_began
+        self.trial_began = now
+        if place == 2 * TRIAL_STEPS:  # the next few only warm the caches
+            self.on_trial = self.engine.job.alone or seconds < TRIAL_STEPS * SHORT_STEP
+            self.usual_seconds = seconds
+            self.engine.job.alone ^= self.on_trial
+        elif place == 4 * TRIAL_STEPS and self.on_trial and seconds > self.usual_seconds:
+            self.engine.job.alone ^= True
 
     def advance(self, const double[:, ::1] rates, double[::1] losses):
         """Take a step for each row of `rates` (a column for each group), or stop when time is up.
@@ -81,6 +104,7 @@ cdef class Stepper:
                     self.batch += 1
                     self.step += 1
                     steps += 1
+                    self.try_other_team()
                 effort += (count + 8) * self.engine.job.work
                 if effort > 100000:  # the tiniest steps cost little more than reading the clock
                     effort = 0
