@@ -29,7 +29,7 @@ FIT = """
         ("step", False, 1),
         ("step", True, 5),
         ("`fit`", False, None),
-        pytest.param("`fit`", True, None, marks=pytest.mark.slow),
+        pytest.param("`fit`", True, 10, marks=pytest.mark.slow),
     ],
 )
 def test_start_up(benchmark, tmp_path, what, cold, most):

@@ -271,6 +271,6 @@ def test_labels_have_no_chances_without_a_link():
 def test_a_spike_of_the_poisson_loss_is_not_divergence():
     X, y = np.float32([1] * 300 + [30]), np.full(301, 1000)
     model = fo.MLP([1, 1], "poisson")
-    model.params = [[[0]], [0]]
+    model.params = [[[0]], [0.01]]
     loader = fo.Loader(fo.Dataset(X, y), 1, shuffle=False)
     assert fo.fit(model, fo.Adam(model.params, 0.003), loader).loss[0] > 1e8

@@ -247,7 +247,7 @@ def test_amounts_far_from_one_start_at_their_mean(rng, loss, unit):
     model, data = fo.MLP([4, 32, 1], loss), fo.Dataset(X, mean * rng.gamma(20, 1 / 20, len(X)))
     fo.fit(model, fo.Adam(model.params, 0.003), fo.Loader(data, 100), 5)
     assert np.abs(np.log(model.predict(X) / mean)).mean() < 0.05
-    assert np.abs(np.log(model.predict(5 * X) / unit)).max() < 4
+    assert np.abs(np.log(model.predict(2 * X) / unit)).max() < 3
 
 
 def test_a_row_on_which_ones_own_loss_fails_is_named(rng):

@@ -1,3 +1,4 @@
+import inspect
 import pickle
 
 import numpy as np
@@ -238,3 +239,16 @@ def test_weights_changed_by_hand_act_as_in_scikit_learn(change):
         for kind in (MLPRegressor, neural_network.MLPRegressor)
     )
     assert_allclose(ours, theirs, 1e-6)
+
+
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor])
+def test_signatures_are_scikit_learns(kind):
+    ours, theirs = (
+        [(p.name, p.kind, p.default) for p in inspect.signature(each).parameters.values()]
+        for each in (kind, getattr(neural_network, kind.__name__))
+    )
+    assert ours == theirs
+    assert (
+        kind((7,), "tanh").get_params()
+        == kind(hidden_layer_sizes=(7,), activation="tanh").get_params()
+    )

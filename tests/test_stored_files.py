@@ -171,6 +171,8 @@ def test_a_file_rewritten_in_another_layout_is_refused(tmp_path, mapped, rewritt
 
 def test_a_file_cut_in_the_middle_of_a_read_raises_and_training_is_undone(tmp_path):
     def schedule(step):
+        if step == 0:  # as importing a compiler does
+            signal.signal(signal.SIGBUS, signal.SIG_DFL)
         if step == 1:  # after every check, and just before the compiled loop reads
             os.truncate(tmp_path / "X.npy", 4096)
         return 0.01

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from fastopt.data._guard import install
 from fastopt.data.mapping import FileChangedError
 
 cimport numpy as cnp
@@ -57,7 +56,6 @@ cdef class Source:
             self.rows.columns = cnp.PyArray_BYTES(<cnp.ndarray?>matrix.indices)
             self.rows.values = cnp.PyArray_BYTES(<cnp.ndarray?>self.values)
         if mapping is not None:
-            install()
             self.mapping, self.rows.torn = mapping, &self.torn
             self.header, self.header_address = mapping.header, <char*><size_t>mapping.file_start
 

@@ -21,7 +21,10 @@ cdef extern from * nogil:
 
     static void install_handler(void) {
         struct sigaction ours = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO | SA_NODEFER};
-        sigaction(SIGBUS, &ours, &earlier);
+        static int installed;
+        /* A later handler may pass the signal back to ours, so it is not kept to be called. */
+        sigaction(SIGBUS, &ours, installed ? NULL : &earlier);
+        installed = 1;
     }
 
     static int run_guarded(void (*read)(void*), void* argument) {
@@ -35,15 +38,13 @@ cdef extern from * nogil:
     void install_handler()
     bint run_guarded(Reading, void*)
 
-cdef bint installed = False
-
 
 def install():
-    """Not done on import, so that a program with no mapped data keeps its signals as they were."""
-    global installed
-    if not installed:
-        installed = True
-        install_handler()
+    """Before each read, as a library loaded since may have taken the signal for its crash reports.
+
+    It is not done on import, so that a program with no mapped data keeps its signals as they were.
+    """
+    install_handler()
 
 
 cdef bint survives(Reading read, void* argument) noexcept nogil:

@@ -10,6 +10,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from fastopt.data._guard import install
+
 HUGE_PAGE = 1 << 21
 _REQUEST = 1 << 17  # Linux cuts a longer MADV_WILLNEED short at the device's read-ahead size
 _POPULATE_READ = 22  # Linux 5.14 and later
@@ -99,6 +101,7 @@ class Mapping:
 
     def check(self) -> None:
         """The rest of a file's last page reads as zeros, so a small cut shows only in its size."""
+        install()
         if self._map.size() < self._size:
             raise FileChangedError(f"{self.path} was truncated after it was opened")
 

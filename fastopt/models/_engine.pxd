@@ -23,7 +23,7 @@ cdef struct Plan:
     size_t row_numbers  # in the underlying arrays
     size_t targets
     size_t sample_weights
-    size_t row_scratch  # three values for each row of a tile
+    size_t row_scratch  # two values for each row of a tile
     size_t panel_scratch
     size_t spare_tile
     size_t constants  # a one, then from the next cache line on a row of zeros

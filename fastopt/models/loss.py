@@ -121,7 +121,9 @@ class Loss(Declaration):
         """Which targets it does not accept, and why."""
         distinct = [] if self.accepts is _any else np.unique(y).tolist()
         refused = [value for value in distinct if not self.accepts(value)]
-        return np.isin(y, refused) | (y != y), f"the {self.name} loss needs {self.needs}"
+        return np.isin(y, refused) | (
+            y != y
+        ) if refused else y != y, f"the {self.name} loss needs {self.needs}"
 
     @cached_property
     def _with_defaults(self) -> Self:
@@ -202,7 +204,7 @@ def _kernel(loss: Loss, token: object, dtype: Any) -> int:
             return
         floats, losses = pointer(op.plan, np.float64), pointer(plan.spare_tile, dtype)
         scales = pointer(plan.row_scratch, dtype)
-        weights = pointer(plan.row_scratch + 2 * plan.rows * size_of(dtype), dtype)
+        weights = pointer(plan.row_scratch + plan.rows * size_of(dtype), dtype)
         _row_weights(dtype, plan, weights)
         scale = dtype(floats[SCALE])
         for i in range(plan.rows):

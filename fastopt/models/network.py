@@ -1,6 +1,5 @@
 """An architecture with its parameters and scalings: what the trainer and `MLP` both work on."""
 
-import math
 from collections import defaultdict
 from typing import Any
 
@@ -67,7 +66,7 @@ class Network:
             layer.initialise(params, random)
 
     def is_finite(self) -> bool:
-        return math.isfinite(self.block.min()) and math.isfinite(self.block.max())
+        return bool(np.isfinite(self.block).all())
 
     @property
     def loss_unit(self) -> float:

@@ -18,6 +18,7 @@ from fastopt.runtime.devices import CACHE_LINE, aligned_zeros
 
 _MOST_TILES = 32  # of a shard, in one piece of a batch
 MOST_PIECE_ROWS = 4 * _MOST_TILES * TILE_ROWS  # predictions take four pieces at a time
+_IN_PLAN, _IN_OP = ({name: at for at, name in enumerate(f)} for f in (PLAN_FIELDS, OP_FIELDS))
 _STRIP_VALUES = 8192
 _LARGE_GRADIENT = 1 << 21  # bytes
 _VALUES_PER_PART = 32768
@@ -34,10 +35,18 @@ def _op(kernel: int, x: Tile, z: Tile, fields: Mapping[str, Any]) -> dict[str, A
     return {"kernel": kernel, "plan": Offset(0), **shape, **fields}
 
 
-def _word(value: Any, base: int) -> int:
-    if isinstance(value, np.ndarray):
-        return value.ctypes.data
-    return base + value if isinstance(value, Offset) else value
+def _words(structs: list[tuple[Mapping[str, Any], dict[str, int]]]) -> tuple[list[int], list[int]]:
+    """Of (fields, their places), one struct after another; and which words are `Offset`s."""
+    words: list[int] = []
+    offsets = []
+    for fields, places in structs:
+        start = len(words)
+        words += [0] * len(places)
+        for name, value in fields.items():
+            words[start + places[name]] = value.ctypes.data if type(value) is np.ndarray else value
+            if type(value) is Offset:
+                offsets.append(start + places[name])
+    return words, offsets
 
 
 class Workspace:
@@ -71,12 +80,11 @@ class Workspace:
         self.target_stride = 1 if one_target else scores["x_row"] // self.itemsize
         plan = self._plan(space)
         self.shards = aligned_zeros(threads * space.used).reshape(threads, -1)
-        named = [plan.get(name, 0) for name in PLAN_FIELDS]
-        named += [op.get(name, 0) for op in self._ops for name in OP_FIELDS]
-        for shard in self.shards:
-            base = shard.ctypes.data
-            shard.view(np.int64)[: len(named)] = [_word(value, base) for value in named]
-            shard[plan["constants"] :].view(dtype)[0] = 1
+        words, offsets = _words([(plan, _IN_PLAN), *((op, _IN_OP) for op in self._ops)])
+        structs = self.shards.view(np.int64)[:, : len(words)]
+        structs[...] = words
+        structs[:, offsets] += self.shards.ctypes.data + space.used * np.arange(threads)[:, None]
+        self.shards[:, plan["constants"] :].view(dtype)[:, 0] = 1
 
     def serves(self, threads: int, needs: Needs) -> bool:
         return threads == self.threads and (needs is self.needs or needs.is_within(self.needs))
@@ -156,7 +164,7 @@ class Workspace:
             "row_numbers": space.reserve(8 * self.tile_rows),
             "targets": space.reserve(column * self.target_stride),
             "sample_weights": space.reserve(column),
-            "row_scratch": space.reserve(3 * column),
+            "row_scratch": space.reserve(2 * column),
             "panel_scratch": space.reserve(DEPTH * PANEL_BYTES),
             "spare_tile": space.reserve(spare_rows * max(op["z_row"] for op in self._ops)),
             "constants": space.reserve(CACHE_LINE + space.widest),

@@ -35,7 +35,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def _encode(self, y: np.ndarray, first: bool, incremental: bool, classes: Any) -> Any:
         y = _dense(y)
-        kind = type_of_target(y, input_name="y", raise_unknown=True)
+        # For whole numbers the answer is known, and asking takes as long as a small `partial_fit`.
+        whole = y.ndim == 1 and y.dtype.kind in "biu" and not first
+        kind = "multiclass" if whole else type_of_target(y, input_name="y", raise_unknown=True)
         if kind not in ("binary", "multiclass", "multilabel-indicator"):
             raise ValueError(f"Unknown label type: {kind}. A classifier needs discrete classes.")
         found = np.arange(y.shape[1]) if y.ndim == 2 else np.unique(y)
@@ -75,13 +77,23 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return tags
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
-class MLPRegressor(RegressorMixin, BaseMLP):
-    """`sklearn.neural_network.MLPRegressor`, on fastopt."""
-
+@dataclass(repr=False, eq=False)
+class _LossFirst:
     loss: str = "squared_error"
 
+
+@dataclass(repr=False, eq=False)
+class MLPRegressor(RegressorMixin, BaseMLP, _LossFirst):
+    """`sklearn.neural_network.MLPRegressor`, on fastopt."""
+
     _parameter_constraints = neural_network.MLPRegressor._parameter_constraints
+
+    def __post_init__(self) -> None:
+        # Before scikit-learn 1.7 the layers came first, and programs still give them so.
+        if isinstance(self.loss, tuple | list | int):
+            if isinstance(self.hidden_layer_sizes, str):
+                self.activation = self.hidden_layer_sizes
+            self.loss, self.hidden_layer_sizes = _LossFirst.loss, self.loss
 
     @available_if(steps_by_batches)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:

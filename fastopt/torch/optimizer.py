@@ -54,6 +54,7 @@ class Optimizer(torch.optim.Optimizer):
 
     _clips: tuple[Clip, ...] = ()
     _partition: tuple[Any, ...] = ()
+    _zero_watch: Any = None  # until the first step
     _averaging = False
     _in_parts = False  # the last step had shards, or several devices
     lock: Any
@@ -68,7 +69,10 @@ class Optimizer(torch.optim.Optimizer):
         hints = {name: None for name in ("foreach", "fused") if name in defaults}
         self._prepare()
         torch.optim.Optimizer.__init__(self, params, EXTRAS | defaults | hints)
-        self._partition = shards.enclosing_zero_group()
+        self._zero_watch = shards.watch_for_zero(self, Optimizer._note_partition)
+
+    def _note_partition(self, group: Any) -> None:
+        self._partition = (group,)
 
     def _prepare(self) -> None:
         give_lock(self)
@@ -137,6 +141,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def _step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
+        if self._zero_watch:
+            self._zero_watch = self._zero_watch.remove()
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()

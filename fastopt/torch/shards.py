@@ -1,12 +1,13 @@
 """Parameters that are spread over processes: DTensors, and ZeRO's partitions."""
 
 import sys
-from collections.abc import Iterable, Sequence
-from types import FrameType
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from fastopt.optim.clip import Clip
 
@@ -40,19 +41,25 @@ def groups_sharing(param: Any) -> tuple[Any, ...]:
     return tuple(param.device_mesh.get_group(axis) for axis in axes)
 
 
-def enclosing_zero_group() -> tuple[Any, ...]:
-    """The process group of a ZeroRedundancyOptimizer that is now making its local optimizer.
+def watch_for_zero(optimizer: Any, found: Callable[[Any, Any], None]) -> Any:
+    """Calls found(optimizer, process group) before a ZeroRedundancyOptimizer steps it.
 
-    It passes that optimizer one rank's parameters and no sign that there are others, so the call
-    stack is the only place to learn that a norm must be summed over ranks.
+    That gives its local optimizer one rank's parameters and no sign that there are others, but a
+    global step hook sees it. Returns the hook's handle, or None if there can be no such wrapper.
     """
     module = sys.modules.get("torch.distributed.optim.zero_redundancy_optimizer")
-    frame: FrameType | None = sys._getframe()
-    while module and frame:
-        if frame.f_globals is vars(module):
-            return (frame.f_locals["self"].process_group,)
-        frame = frame.f_back
-    return ()
+    if not (module and dist.is_initialized()):
+        return None
+    own = weakref.ref(optimizer)
+
+    def look(stepping: Any, args: Any, kwargs: Any) -> None:
+        wraps = isinstance(stepping, module.ZeroRedundancyOptimizer)
+        if wraps and (inner := own()) and getattr(stepping, "optim", None) is inner:
+            found(inner, stepping.process_group)
+
+    handle = register_optimizer_step_pre_hook(look)
+    weakref.finalize(optimizer, handle.remove)
+    return handle
 
 
 def refuse_flat_shards(params: Iterable[Any]) -> None:
