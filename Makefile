@@ -16,7 +16,7 @@ LINUX := $(filter Linux,$(shell uname -s))
 comma := ,
 EXTRAS := dev,cli$(if $(LINUX),$(comma)cuda)
 
-.PHONY: demo check test lint test-floors test-cuda test-bench bench bench-quick gpu pictures clean
+.PHONY: demo check test lint test-floors test-cuda test-bench bench bench-quick bench-tables gpu pictures clean
 
 demo: .venv/built
 	$(BIN)/fastopt demo
@@ -51,7 +51,15 @@ test-bench: .venv/dev
 
 bench bench-quick: .venv/dev
 	mkdir -p $(RESULTS)
-	$(BIN)/pytest bench $(BENCH) --scale $(if $(filter bench,$@),full,quick) --benchmark-json $(RESULTS)/$@.json $(ARGS)
+	$(BIN)/pytest bench $(BENCH) --scale $(if $(filter bench,$@),full,quick) --benchmark-json $(RESULTS)/$@.json $(if $(TABLES),--tables $(TABLES)) $(ARGS)
+	$(BIN)/python -m bench.report $(RESULTS)/$@.json $(RESULTS)/$@.md
+
+# TABLES is a folder of tables; docs/benchmarks.md describes it.
+bench-tables: .venv/dev
+	test -f "$(TABLES)/tables.json" || (echo "give TABLES=, a folder with a tables.json"; false)
+	$(BIN)/pip install --quiet catboost
+	mkdir -p $(RESULTS)
+	$(BIN)/pytest bench/test_quality.py $(BENCH) --tables $(TABLES) --benchmark-json $(RESULTS)/$@.json $(ARGS)
 	$(BIN)/python -m bench.report $(RESULTS)/$@.json $(RESULTS)/$@.md
 
 # Downloads nothing: it uses $(PYTHON) as it is. docs/gpu.md lists what that must have.

@@ -13,7 +13,14 @@ extensions = [
         include_dirs=[numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         # No contraction: a row must convert to the same bits with and without FMA hardware.
-        extra_compile_args=["-O3", "-g0", "-ffp-contract=off", "-pthread"],
+        extra_compile_args=[
+            "-O3",
+            "-g0",
+            "-ffp-contract=off",
+            "-fno-math-errno",
+            "-fno-trapping-math",
+            "-pthread",
+        ],
         extra_link_args=["-pthread"],
     )
     for source in sorted(Path("fastopt").rglob("*.pyx"))

@@ -9,11 +9,12 @@ import fastopt as fo
 from fastopt.data.synthetic import make_chunks
 
 PACKAGES = "fastopt numba numpy torch jax optax scikit-learn scipy pandas pyarrow torchao"
-PACKAGES += " deepspeed fbgemm-gpu-cpu"
+PACKAGES += " polars catboost lightgbm deepspeed fbgemm-gpu-cpu"
 
 
 def pytest_addoption(parser):
     parser.addoption("--scale", choices=("full", "quick", "tiny"), default="full")
+    parser.addoption("--tables", help="a folder of tables and their tables.json")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -23,6 +23,7 @@ ORDER = (
     "sklearn",
     "ewma",
     "tables",
+    "quality",
     "process",
     "gpu",
 )

@@ -15,14 +15,13 @@ from bench.race import BEST, LIMIT, OURS, Entry, gauge, race
 
 pytestmark = pytest.mark.slow
 
-PANDAS = """
-    import sys, numpy as np, pandas as pd
-    table = pd.read_csv(sys.argv[1])
-    y = table.pop("y").to_numpy()
-    X = table.to_numpy(np.float32)
+POLARS = """
+    import sys, numpy as np, polars as pl
+    table = pl.read_csv(sys.argv[1])
+    X, y = table.drop("y").cast(pl.Float32).to_numpy(), table["y"].to_numpy()
 """
 SAVE = (
-    PANDAS
+    POLARS
     + """
     np.save(sys.argv[2] + "/X.npy", X)
     np.save(sys.argv[2] + "/y.npy", y)
@@ -32,20 +31,14 @@ PARSE = """
     import sys, pyarrow.csv
     pyarrow.csv.read_csv(sys.argv[1])
 """
-# Epochs go on until the loss that fastopt's defaults reached, give or take 1%.
 LEARN = (
-    PANDAS
+    POLARS
     + """
+    import lightgbm
     from sklearn.metrics import log_loss
-    from sklearn.neural_network import MLPClassifier
-    from sklearn.preprocessing import StandardScaler
-    X, held = StandardScaler(copy=False).fit_transform(X), len(X) // 10
-    model = MLPClassifier((128, 64), batch_size=min(1024, held), random_state=0)
-    for epoch in range(1, 31):
-        model.partial_fit(X[:-held], y[:-held], classes=[0, 1])
-        if log_loss(y[-held:], model.predict_proba(X[-held:])) < 1.01 * float(sys.argv[2]):
-            break
-    print(epoch)
+    held = min(len(X) // 10, 100_000)
+    model = lightgbm.LGBMClassifier(verbose=-1).fit(X[held:], y[held:])
+    print(log_loss(y[:held], model.predict_proba(X[:held])))
 """
 )
 
@@ -68,31 +61,32 @@ def test_convert(benchmark, table, tmp_path):
 
     entries = {
         OURS: Entry(lambda: python(CLI, "convert", path, out, "--target", "y"), clear),
-        "pandas + `np.save`": Entry(lambda: python(SAVE, path, out), clear),
+        "Polars + `np.save`": Entry(lambda: python(SAVE, path, out), clear),
         LIMIT: lambda: python(PARSE, path),
     }
     race(
         benchmark,
         f"`convert`, {rows:,} × 32 (limit: Arrow's parsing)",
         entries,
-        {BEST: 2},
+        {LIMIT: 0.75},
         rounds=3,
     )
     assert len(fo.Dataset.open(out)) == rows
 
 
-def test_table_to_model(benchmark, table, tmp_path):
-    (path, rows), epochs = table, []
-    command = CLI, "train", path, "--target", "y", "--out", tmp_path / "model", "--json"
-    loss = json.loads(python(*command))["validation"]["loss"]
+@pytest.mark.parametrize("effort", ["default", "fast"])
+def test_table_to_model(benchmark, table, tmp_path, effort):
+    (path, rows), losses = table, {}
+    command = CLI, "train", path, "--target", "y", "--out", tmp_path / "model", "--effort", effort
     entries = {
-        OURS: lambda: python(*command),
-        "pandas + scikit-learn": lambda: epochs.append(python(LEARN, path, loss)),
+        OURS: lambda: losses.update(
+            ours=json.loads(python(*command, "--json"))["validation"]["loss"]
+        ),
+        "Polars + LightGBM": lambda: losses.update(theirs=float(python(LEARN, path))),
     }
-    race(benchmark, "", entries, {BEST: 4}, rounds=3)
-    benchmark.extra_info["case"] = (
-        f"`train`, {rows:,} × 32, to equal loss (scikit-learn's epochs: {int(epochs[0])})"
-    )
+    race(benchmark, "", entries, {BEST: 3}, rounds=1)
+    reached = "held-out loss {ours:.3f}, LightGBM's {theirs:.3f}".format(**losses)
+    benchmark.extra_info["case"] = f"`train`, {rows:,} × 32, {effort} effort ({reached})"
 
 
 def test_wide_table(benchmark, scale, tmp_path):
@@ -103,7 +97,7 @@ def test_wide_table(benchmark, scale, tmp_path):
     command = CLI, "convert", path, tmp_path / "out", "--target", "y", "--overwrite"
     entries = {
         OURS: lambda: python(*command),
-        "pandas + `np.save`": lambda: python(SAVE, path, tmp_path),
+        "Polars + `np.save`": lambda: python(SAVE, path, tmp_path),
     }
     race(benchmark, f"`convert`, {rows:,} × {columns:,}", entries, rounds=3)
 

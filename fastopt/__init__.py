@@ -22,11 +22,12 @@ if TYPE_CHECKING:
     from fastopt.optim.optimizer import Optimizer
     from fastopt.runtime._pool import get_num_threads, set_num_threads
     from fastopt.tables.convert import convert as convert
+    from fastopt.tables.training import fit_table as fit_table
     from fastopt.train.errors import DivergenceError
     from fastopt.train.history import History
     from fastopt.train.loop import fit
 
-# `convert` is left out, so that `from fastopt import *` needs no extra.
+# `convert` and `fit_table` are left out, so that `from fastopt import *` needs no extra.
 __all__ = [
     "MLP",
     "SGD",
@@ -74,12 +75,20 @@ _HOMES = {
     "optim.optimizer": ("Optimizer",),
     "runtime._pool": ("get_num_threads", "set_num_threads"),
     "tables.convert": ("convert",),
+    "tables.training": ("fit_table",),
     "train.errors": ("DivergenceError",),
     "train.history": ("History",),
     "train.loop": ("fit",),
 }
 
-services.providers |= dict.fromkeys(("over_table", "predict_table"), "fastopt.tables.predict")
+services.providers |= {
+    "evaluate_table": "fastopt.tables.scores",
+    "export": "fastopt.tables.export.model",
+    "importance": "fastopt.tables.importance",
+    "predict_table": "fastopt.tables.predict",
+    "prepared": "fastopt.tables.prepare",
+    "table_probabilities": "fastopt.tables.predict",
+}
 moved.install()
 
 

@@ -94,7 +94,7 @@ def test_resume_gives_the_same_model(cli, houses, monkeypatch):
         assert "--resume" in cli(f"{command} m", 130)
     assert "unfinished run" in cli(f"{command} m", 1)
     assert_allclose(fo.MLP.load("m.checkpoint").predict(houses), houses.price, 0.2)
-    assert "its lr is" in cli(f"{command} m --resume --lr 0.1", 1)
+    assert "another run" in cli(f"{command} m --resume --lr 0.1", 1)
     assert "Resuming" in cli(f"{command} m --resume")
     finished = os.stat("m").st_ino
     assert "left as it is" in cli(f"{command} m --resume")
@@ -133,8 +133,8 @@ def test_users_errors_are_one_line_and_leave_nothing_behind(cli, houses, command
 
 def test_options_are_not_abbreviated(cli, houses, capfd):
     with pytest.raises(SystemExit):
-        cli("train houses.csv --target price --weight 2")
-    assert "unrecognized arguments: --weight 2" in capfd.readouterr().err
+        cli("train houses.csv --target price --weight-dec 2")
+    assert "unrecognized arguments: --weight-dec 2" in capfd.readouterr().err
 
 
 def test_help_loads_nothing_heavy(python):

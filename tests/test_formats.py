@@ -36,17 +36,23 @@ def test_an_unfinished_fit_is_finished(folder, tmp_path):
         assert_allclose(model.predict_proba(data)[::16, 1], expected["probabilities"], 1e-3)
 
 
-@pytest.mark.parametrize("noise", [0, 1e-12])
-def test_an_unfinished_train_command_is_finished(folder, cli, noise):
-    """With noise, the features differ in their last bits, as those of a large table do."""
+def test_an_unfinished_train_command_is_a_model_and_is_left_alone(folder, cli):
     shutil.copytree(folder / "unfinished", ".", dirs_exist_ok=True)
-    houses = pd.read_csv("houses.csv")
-    houses.assign(price=houses.price + noise * 1e6).to_csv("houses.csv", index=False)
-    command = "train houses.csv --target price --hidden 4 --epochs 6 --weight-decay 0 --json --out"
-    resumed, whole = (json.loads(cli(f"{command} {out}")) for out in ("houses --resume", "whole"))
-    expected = json.loads(Path("expected.json").read_text())["train"]
-    assert_allclose(fo.MLP.load("houses").predict("houses.csv")[:5], expected, 1e-4)
-    assert_allclose(resumed["history"]["loss"], whole["history"]["loss"], 1e-3)
+    before, houses = Path("houses.checkpoint").read_bytes(), pd.read_csv("houses.csv")
+    assert "earlier fastopt" in cli("train houses.csv --target price --out houses --resume", 1)
+    assert Path("houses.checkpoint").read_bytes() == before
+    cli("predict houses.checkpoint houses.csv --out p.csv")
+    assert len(pd.read_csv("p.csv").dropna()) == len(houses)
+
+
+def test_the_default_recipe_trains_on_a_folder(folder):
+    model = fo.fit_table(folder / "dataset", effort="fast")
+    by_rows = model.predict_proba(fo.Dataset.open(folder / "dataset"))
+    assert ((by_rows[:, 1] < 0.5) == ([False] * 40 + [True] * 40)).mean() > 0.7
+    assert model.predict_proba(folder / "table.csv").shape == by_rows.shape
+    assert set(model.importance(folder / "table.csv")) == {
+        c["name"] for c in model.encoding["columns"]
+    }
 
 
 def test_a_dataset_a_model_and_a_checkpoint(folder, tmp_path):
@@ -64,10 +70,8 @@ def test_a_dataset_a_model_and_a_checkpoint(folder, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:column")
-def test_columns_are_read_as_the_model_or_checkpoint_read_them(folder, cli):
-    shutil.copytree(folder / "unfinished", ".", dirs_exist_ok=True)
-    options = "--target late --hidden 4 --epochs 6 --lr 0.05 --weight-decay 0"
-    cli(f"train typed.parquet {options} --out typed --resume")
-    for name in ("typed.model", "typed"):
-        found = fo.MLP.load(name).predict_proba("typed.parquet")[:8, 1]
-        assert_allclose(found, json.loads(Path("typed.json").read_text()), 1e-3)
+def test_columns_are_read_as_the_model_read_them(folder):
+    found = fo.MLP.load(folder / "unfinished/typed.model").predict_proba(
+        folder / "unfinished/typed.parquet"
+    )
+    assert_allclose(found[:8, 1], json.loads((folder / "unfinished/typed.json").read_text()), 1e-3)

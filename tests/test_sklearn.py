@@ -252,3 +252,12 @@ def test_signatures_are_scikit_learns(kind):
         kind((7,), "tanh").get_params()
         == kind(hidden_layer_sizes=(7,), activation="tanh").get_params()
     )
+
+
+def test_a_strong_penalty_on_rare_sparse_columns_does_not_stop_training(rng):
+    X = sparse.random_array((1000, 5000), density=0.002, rng=rng, format="csr")
+    X = sparse.hstack([X, sparse.csr_array((1000, 9))], format="csr")
+    y = X @ rng.standard_normal(5009) > 0
+    fitted = MLPClassifier((8,), alpha=1.0, max_iter=60, random_state=0).fit(X, y)
+    assert np.all(np.diff(fitted.loss_curve_) < 0.002)
+    assert not fitted.coefs_[0][-9:].any()

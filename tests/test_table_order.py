@@ -98,7 +98,7 @@ def test_a_large_table_is_converted_and_predicted_in_order(large, way, tmp_path)
     assert_array_equal(X[:, 6:9], pd.get_dummies(large.note)[large.note.unique()])
     assert_array_equal(X, fo.convert(large, tmp_path / "frame", "row", text="shop")[:][0])
     model = fo.MLP([X.shape[1], 1], "squared")
-    model.params[0][9:], model.encoding = 0, data.encoding  # shops are cross-fitted in X
+    model.encoding = data.encoding
     assert_allclose(model.predict(table), model.predict(X), atol=1e-5)
 
 

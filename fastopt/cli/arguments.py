@@ -30,6 +30,18 @@ def _activation(text: str) -> str:
     return text
 
 
+def _loss(text: str) -> Any:
+    from fastopt.models.architecture import LOSSES
+
+    name, *settings = text.split(":")
+    if name not in LOSSES:
+        raise argparse.ArgumentTypeError(f"expected one of {', '.join(LOSSES)}, got {name!r}")
+    try:
+        return LOSSES[name](*map(float, settings))
+    except (TypeError, ValueError) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _several(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     def comma_separated(text: str) -> list[Any]:
         return [kind(part.strip()) for part in text.split(",")]
@@ -81,6 +93,7 @@ def _columns(parser: Any, required: bool) -> None:
     parser.add_argument(
         "--task", choices=("classification", "regression"), help="default: by the target"
     )
+    parser.add_argument("--weight", metavar="COLUMN", help="a column of sample weights")
     _reading(parser)
 
 
@@ -93,13 +106,16 @@ def _training(parser: Any) -> Any:
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     group = parser.add_argument_group("training (defaults follow the size of the data)")
     group.add_argument(
-        "--hidden", type=_layers, metavar="SIZES", help="such as 64,32; 0 is a linear model"
+        "--effort", choices=("fast", "default", "best"), default="default", help="time against loss"
     )
     group.add_argument(
-        "--activation", type=_activation, default="relu", help="such as relu, tanh or silu"
+        "--hidden", type=_layers, metavar="SIZES", help="such as 64,32; 0 is a linear model"
     )
+    group.add_argument("--activation", type=_activation, help="such as relu or tanh; default: silu")
     group.add_argument("--epochs", type=positive)
-    group.add_argument("--schedule", choices=SCHEDULES, default="cosine", help="default: cosine")
+    group.add_argument(
+        "--schedule", choices=SCHEDULES, help="default: constant; for compare, cosine"
+    )
     group.add_argument(
         "--decay-rate", type=float, help="of inverse-time, exponential and staircase"
     )
@@ -136,10 +152,16 @@ def make_parser() -> argparse.ArgumentParser:
         "--resume", action="store_true", help="finish an interrupted run of this command"
     )
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the loss curves")
-    group = _training(parser)
-    group.add_argument(
-        "--optimizer", type=_rule, default="adam", help=f"{', '.join(RULES)}; default: adam"
+    parser.add_argument("--time", metavar="COLUMN", help="train for later rows, by these dates")
+    parser.add_argument("--group", metavar="COLUMN", help="train for new ids in this column")
+    parser.add_argument("--init", type=Path, metavar="MODEL", help="carry on from this model")
+    parser.add_argument(
+        "--loss", type=_loss, help="such as poisson, huber or quantile:0.9; default: by the target"
     )
+    group = _training(parser)
+    group.add_argument("--members", type=positive, help="networks whose scores are averaged")
+    group.add_argument("--dropout", type=float, help="the share of hidden values zeroed in a step")
+    group.add_argument("--optimizer", type=_rule, help=f"{', '.join(RULES)}; default: adamw")
     group.add_argument("--lr", type=float)
     group.add_argument("--batch-size", type=positive)
     group.add_argument("--patience", type=positive, help="stop after so many epochs with no gain")
@@ -155,7 +177,28 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="COLUMN",
         help="a column whose line breaks are meant",
     )
+    parser.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COLUMNS",
+        help="columns to copy, such as ids",
+    )
     _reading(parser)
+
+    parser = commands.add_parser("evaluate", help="score a model on a table that has the target")
+    parser.add_argument("model", type=Path)
+    parser.add_argument("tables", nargs="+", help="tables, or a dataset folder")
+    parser.add_argument("--importance", action="store_true", help="also rank the columns")
+    parser.add_argument(
+        "--plot", type=Path, metavar="FILE", help="draw the errors, and any ranking"
+    )
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    _reading(parser)
+
+    parser = commands.add_parser("export", help="write a model and its encoding as an ONNX file")
+    parser.add_argument("model", type=Path)
+    parser.add_argument("out", type=Path)
 
     parser = commands.add_parser("compare", help="race rules, batch sizes or rates on your data")
     parser.add_argument("--out", type=Path, default=Path("curves.png"), help="default: %(default)s")

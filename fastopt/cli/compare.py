@@ -5,11 +5,15 @@ from argparse import Namespace
 from typing import Any
 
 import fastopt as fo
-from fastopt.cli import plots
-from fastopt.cli.inputs import check_output, log_of
+from fastopt.cli.inputs import TRAINING, chosen, log_of, reading_options, table_options
 from fastopt.cli.output import print_json, print_table
-from fastopt.cli.training import experiment_of, report_of, settings_of
 from fastopt.support.atomic import scratch_folder
+from fastopt.tables import plots
+from fastopt.tables.course import curves_of
+from fastopt.tables.experiment import Experiment
+from fastopt.tables.recipe import Settings
+from fastopt.tables.sources import Sources, check_output
+from fastopt.tables.stage import Stage
 
 
 def run(args: Namespace) -> None:
@@ -22,13 +26,27 @@ def run(args: Namespace) -> None:
     rows: list[dict[str, Any]] = []
     reports = {}
     with scratch_folder(args.out.resolve().parent) as scratch:
-        experiment = experiment_of(args, scratch)
+        sources = Sources(
+            args.data,
+            args.target,
+            args.validation,
+            reading=reading_options(args),
+            **table_options(args),
+        )
+        data = sources.load(scratch, lambda line: print(line, file=log_of(args)), None)
+        validation = sources.load_validation(data, scratch)
+        experiment = Experiment(data, validation, scratch, task=args.task, seed=args.seed)
+        print(experiment, file=log_of(args), flush=True)
+        stage = Stage(experiment, experiment.training)
+        held_out = stage.held_out(experiment.masks[experiment.served], as_trained=True)
         for optimizer, lr, batch_size in grid:
-            settings = settings_of(args, optimizer=optimizer, lr=lr, batch_size=batch_size)
-            settings.complete(len(experiment.train))
+            raced = {"optimizer": optimizer, "lr": lr, "batch_size": batch_size, "members": 1}
+            given: Any = chosen(args, TRAINING) | {"schedule": args.schedule or "cosine"}
+            settings = stage.complete(Settings(**given, **raced))
             rows.append({"optimizer": optimizer, "lr": settings.lr, "batch": settings.batch_size})
             try:
-                report = report_of(experiment.fit(settings)[1])
+                run = stage.model(settings), settings, settings.epochs
+                report = curves_of(stage.fit(*run, averaged=False, validation=held_out))
             except fo.DivergenceError as error:
                 rows[-1]["note"] = f"diverged at step {error.step}"
                 continue

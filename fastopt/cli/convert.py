@@ -1,11 +1,13 @@
 """`fastopt convert`"""
 
-import sys
 from argparse import Namespace
 
-from fastopt.cli import inputs
+import fastopt as fo
+from fastopt.cli.inputs import reading_options, table_options
+from fastopt.tables.sources import describe
 
 
 def run(args: Namespace) -> None:
-    inputs.convert(args, args.tables, args.folder, sys.stdout, overwrite=args.overwrite)
-    print(f"Wrote {args.folder}")
+    options = table_options(args) | reading_options(args)
+    data = fo.convert(args.tables, args.folder, args.target, overwrite=args.overwrite, **options)
+    print(*describe(data), f"Wrote {args.folder}", sep="\n")

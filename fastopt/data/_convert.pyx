@@ -2,15 +2,23 @@
 
 import numpy as np
 
+cimport numpy as cnp
+from libc.math cimport NAN
+from libc.stdlib cimport free, malloc
 from libc.stdint cimport int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from fastopt.data._gather cimport Read, Source, copy_values, index_at, prefetch_row, prefetch_rows
 from fastopt.data._gather cimport read_safely, rows_ahead, value_at
 from fastopt.data._order cimport Order, Positions, rows_at
+from fastopt.data._program cimport Steps, run_steps
 from fastopt.runtime._bytes cimport vectorised, widen
 from fastopt.runtime._pool cimport MAX_THREADS, run_tasks
 
+cnp.import_array()
+
 cdef enum:
+    REGISTER_VALUES = 8192  # of the rows that a program works on at a time, if it has few steps
+    TASK_ROWS = 512
     SEGMENT = 256  # values of an irregular row that are packed at a time
 
 cdef struct Half:
@@ -103,9 +111,45 @@ cdef void expand_rows(const Reader* source, const int64_t* rows, int64_t count, 
         out += output.stride
 
 
+cdef vectorised work_out(const Reader* source, const int64_t* rows, int64_t count, Real* out,
+                         const Output* output) noexcept nogil:
+    """Short of memory, it gives NaN."""
+    cdef const Steps* program = source.program
+    cdef int64_t cells = program.cells, registers = cells + program.count, row = output.stride
+    cdef int64_t i, j, size, done = 0, stride = min(max(REGISTER_VALUES // registers, <int64_t>8) | 8, count)
+    cdef int64_t loaded = 0, most = max(min(count, 4 * REGISTER_VALUES // cells) // max(stride, <int64_t>1), <int64_t>1) * stride
+    cdef double* columns = <double*>malloc(8 * (registers * stride + cells * most) + 8)
+    cdef double* stored = columns + registers * stride
+    cdef const double* values
+    cdef double center, scale
+    while done < count and columns != NULL:
+        if done == loaded:
+            loaded = min(done + most, count)
+            convert_rows(<const Reader*>source.stored, rows + done, loaded - done, Output(<char*>stored, cells, 8, NULL, NULL))
+        size, values = min(stride, count - done), stored + done % most * cells
+        for j in range(cells):
+            for i in range(size):
+                columns[j * stride + i] = values[i * cells + j]
+        run_steps(program, columns, stride, rows + done, size)
+        for j in range(program.width):
+            values = columns + program.outputs[j] * stride
+            center, scale = output.center[j] if output.center else 0, output.scale[j] if output.center else 1
+            for i in range(size):
+                out[(done + i) * row + j] = <Real>((values[i] - center) * scale)
+        done += size
+    for i in range(done, count):
+        for j in range(program.width):
+            out[i * row + j] = NAN
+    free(columns)
+
+
 cdef void convert_rows(const Reader* source, const int64_t* rows, int64_t count, Output out) noexcept nogil:
     """The gather's C entry point. Complex sources are not supported."""
-    if source.columns == NULL:
+    if source.program != NULL and out.itemsize == 4:
+        work_out(source, rows, count, <float*>out.address, &out)
+    elif source.program != NULL:
+        work_out(source, rows, count, <double*>out.address, &out)
+    elif source.columns == NULL:
         read_safely(convert_loop, Read(source, rows, count, &out))
     elif out.itemsize == 4:
         expand_rows(source, rows, count, <float*>out.address, &out)
@@ -147,6 +191,38 @@ cdef void convert_loop(void* argument) noexcept nogil:
         convert_from(<const uint16_t*>base, source, rows, count, &out)
     else:
         convert_from(<const uint8_t*>base, source, rows, count, &out)
+
+
+cdef struct Converting:
+    const Reader* source
+    const Positions* order
+    int64_t position, count
+    Output out
+
+
+cdef void converting_task(void* argument, int64_t task) noexcept nogil:
+    cdef Converting* job = <Converting*>argument
+    cdef int64_t[TASK_ROWS] rows
+    cdef int64_t start = task * TASK_ROWS, count = min(job.count - start, <int64_t>TASK_ROWS)
+    cdef Output out = job.out
+    out.address += start * out.stride * out.itemsize
+    rows_at(job.order, job.position + start, count, rows)
+    convert_rows(job.source, rows, count, out)
+
+
+def converted(Source source not None, Order order not None, int64_t position, int64_t count, cnp.ndarray out=None):
+    """As `gather`, for one source that has a program."""
+    if out is None:
+        out = np.empty((count, *source.shape), source.dtype)
+    if source.program is None or cnp.PyArray_NBYTES(out) < count * source.rows.width * source.dtype.itemsize:
+        raise ValueError("the source has no program, or the output is too small")
+    order.cover(position, count)
+    cdef Output output = Output(cnp.PyArray_BYTES(out), source.rows.width, source.dtype.itemsize, NULL, NULL)
+    cdef Converting job = Converting(&source.rows, &order.positions, position, count, output)
+    with nogil:
+        run_tasks(converting_task, &job, (count + TASK_ROWS - 1) // TASK_ROWS, MAX_THREADS)
+    source.check()
+    return out
 
 
 cdef enum:

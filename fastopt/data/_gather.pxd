@@ -1,6 +1,7 @@
 from libc.stdint cimport int32_t, int64_t
 
 from fastopt.data._guard cimport Reading
+from fastopt.data._program cimport Steps
 from fastopt.runtime._bytes cimport prefetch, prefetch_bytes
 
 # How to read the rows of one array.
@@ -16,12 +17,15 @@ cdef struct Reader:
     # For a CSR matrix, `base` has where each row's entries start, in integers of `stride` bytes.
     const char* columns  # of the entries, in such integers; NULL for a dense array
     const char* values  # of `itemsize` bytes
+    # With a program, the `width` values are worked out from the rows of `stored`.
+    const Steps* program
+    const void* stored
 
 cdef class Source:
-    cdef Reader rows
-    cdef readonly object array, dtype, shape, matrix
+    cdef Reader rows, stored
+    cdef readonly object array, dtype, shape, matrix, program, mapping
     cdef readonly int64_t row_bytes, longest_row
-    cdef object offsets, mapping, values
+    cdef object offsets, values
     cdef bytes header
     cdef const char* header_address
     cdef bint torn

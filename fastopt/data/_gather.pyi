@@ -11,7 +11,16 @@ class Source:
     matrix: Any
     row_bytes: int
     longest_row: int
-    def __init__(self, array: np.ndarray, mapping: object = None, matrix: Any = None) -> None: ...
+    program: Any
+    mapping: Any
+    def __init__(
+        self,
+        array: np.ndarray,
+        mapping: object = None,
+        matrix: Any = None,
+        program: Any = None,
+        dtype: Any = "f",
+    ) -> None: ...
     def check(self) -> None: ...
 
 def gather(

@@ -11,6 +11,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcmp, memcpy
 
 from fastopt.data._guard cimport survives
+from fastopt.data._program cimport Program
 from fastopt.data._order cimport Order, Positions, rows_at
 from fastopt.runtime._bytes cimport copy_bytes, vectorised
 from fastopt.runtime._pool cimport MAX_THREADS, run_beside_torch, run_tasks
@@ -26,9 +27,10 @@ cdef class Source:
     """One array of a dataset. Rows come out packed, in the machine's byte order.
 
     For a CSR `matrix`, which `sparse.own_csr` has made, `array` is where its rows start.
+    With a `program`, rows are what it makes of the array's, as `dtype`.
     """
 
-    def __cinit__(self, cnp.ndarray array not None, mapping=None, matrix=None):
+    def __cinit__(self, cnp.ndarray array not None, mapping=None, matrix=None, Program program=None, dtype="f"):
         self.array, self.dtype = array, array.dtype.newbyteorder("=")
         self.shape = (<object>array).shape[1:]
         parts = 2 if array.dtype.kind == "c" else 1
@@ -58,6 +60,13 @@ cdef class Source:
         if mapping is not None:
             self.mapping, self.rows.torn = mapping, &self.torn
             self.header, self.header_address = mapping.header, <char*><size_t>mapping.file_start
+        if program is not None:
+            if self.rows.width != program.steps.cells or parts == 2:
+                raise ValueError(f"rows of shape {self.shape} are not the {program.steps.cells} numbers expected")
+            self.stored, self.program = self.rows, program
+            self.rows.program, self.rows.stored, self.rows.width = &program.steps, &self.stored, program.steps.width
+            self.dtype, self.shape = np.dtype(dtype), (self.rows.width,)
+            self.row_bytes = max(self.row_bytes, self.rows.width * self.dtype.itemsize)
 
     cpdef check(self):
         """After reading: raise if the file no longer is what the rows were taken for."""
@@ -169,8 +178,8 @@ def gather(tuple sources, Order order not None, int64_t position, int64_t count,
         raise MemoryError()
     try:
         for at, source in enumerate(sources):
-            if source.matrix is not None:
-                raise TypeError("a sparse matrix cannot be gathered into an array")
+            if source.matrix is not None or source.program is not None:
+                raise TypeError("only the rows of a plain array can be copied")
             if cnp.PyArray_NBYTES(<cnp.ndarray?>outputs[at]) < count * source.rows.width * source.rows.itemsize:
                 raise ValueError(f"output {at} is too small for {count} rows")
             job.targets[at] = Target(&source.rows, cnp.PyArray_BYTES(<cnp.ndarray?>outputs[at]))

@@ -193,8 +193,7 @@ def compacted(data: Dataset) -> Dataset:
 
     Reading them again then leaves the large file alone. The copy has no name on disk.
     """
-    if not (data.scattered and data.mapped_bytes):
+    if data.is_prepared or not (data.scattered and data.mapped_bytes):
         return data
     with scratch_folder(tempfile.gettempdir()) as folder:
-        chunks = data.chunks(sweep(data, in_file_order=True))
-        return data.write(folder, chunks, ids=data.has_ids, encoding=data.encoding)
+        return data.save(folder, order=sweep(data, in_file_order=True))

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
+from fastopt.data._convert import converted
 from fastopt.data._gather import Source, gather
 from fastopt.data._order import Order
+from fastopt.data._program import Program
 from fastopt.data.folder import read_manifest, write_folder
 from fastopt.data.mapping import FileView, mapping_of, open_npy
 from fastopt.data.paging import AS_USUAL, Pager
@@ -30,7 +32,10 @@ _FIRST = operator.itemgetter(0)
 _PICKLED = ("_rows", "_stages", "metadata", "encoding", "has_ids")
 
 
-def _as_array(index: int, given: Any) -> Any:
+def _as_array(index: int | str, given: Any) -> Any:
+    name = index if isinstance(index, str) else f"array {index}"
+    if "sparse" in str(getattr(given, "layout", "")):
+        raise TypeError(f"{name} is a sparse tensor: give it as a SciPy matrix")
     if index == 0 and is_sparse(given):
         return own_csr(given)
     if isinstance(given, str | os.PathLike):
@@ -38,20 +43,27 @@ def _as_array(index: int, given: Any) -> Any:
             raise IsADirectoryError(f"{given} is a folder: use Dataset.open for a dataset folder")
         given = open_npy(given)
     if hasattr(given, "__cuda_array_interface__"):
-        raise TypeError(f"array {index} is on a GPU; datasets, MLP and fit work on the CPU")
+        raise TypeError(f"{name} is on a GPU; datasets, MLP and fit work on the CPU")
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
-        raise ValueError(f"array {index} has masked values: fill them first")
+        raise ValueError(f"{name} has masked values: fill them first")
     array = np.asarray(given)
     if array.dtype.kind not in "biufc":
         found = f"dtype {array.dtype}" if array.ndim else type(given).__name__
-        raise TypeError(f"array {index} must be a dense array of numbers, got {found}")
+        raise TypeError(f"{name} must be a dense array of numbers, got {found}")
     if array.ndim == 0:
-        raise ValueError(f"array {index} is a single value, not an array of rows")
+        raise ValueError(f"{name} is a single value, not an array of rows")
     return array.view()  # of our own, so that nobody reshapes it under the gather
 
 
-def _source_of(array: Any, mapping: Any) -> Source:
-    return Source(array.indptr[:-1], None, array) if is_sparse(array) else Source(array, mapping)
+def _source_of(array: Any, program: Program | None = None, dtype: Any = "f") -> Source:
+    if is_sparse(array):
+        return Source(array.indptr[:-1], None, array)
+    return Source(array, mapping_of(array), None, program, dtype)
+
+
+def through(source: Source, program: Program | None, dtype: Any = "f") -> Source:
+    """The same stored rows, as a program makes them, or with None as they are."""
+    return Source(source.array, source.mapping, None, program, dtype)
 
 
 class Dataset:
@@ -67,12 +79,13 @@ class Dataset:
 
     sources = Fixed[tuple[Source, ...]]()
     has_ids = False
+    is_prepared = False  # as one model's inputs, by that model
 
     def __init__(self, *arrays: Any, ids: Any = None) -> None:
         if not arrays:
             raise TypeError("a dataset needs at least one array")
         if ids is not None:
-            self.has_ids, ids = True, _as_array(len(arrays), ids)
+            self.has_ids, ids = True, _as_array("ids", ids)
             if ids.dtype.kind not in "iu":
                 raise TypeError(f"ids must be integers, got dtype {ids.dtype}")
             arrays = (
@@ -88,12 +101,33 @@ class Dataset:
         self.encoding: dict[str, Any] | None = None  # how `convert` made the features
         self._rows = lengths[0]
         self._stages: tuple[Stage, ...] = ()
-        self._attach(checked)
+        self._attach(tuple(map(_source_of, checked)))
 
-    def _attach(self, arrays: list[np.ndarray]) -> None:
-        self._mappings = [mapping_of(array) for array in arrays]
+    def _attach(self, sources: tuple[Source, ...]) -> None:
+        for cached in ("pager", "row_bytes"):
+            vars(self).pop(cached, None)
+        self._mappings = [source.mapping for source in sources]
         self._is_mapped = any(self._mappings)
-        vars(self)["sources"] = tuple(map(_source_of, arrays, self._mappings))
+        self._is_plain = all(s.matrix is None and s.program is None for s in sources)
+        vars(self)["sources"] = sources
+
+    def with_sources(self, sources: Iterable[Source], has_ids: bool = False) -> "Dataset":
+        """The same choice of rows, from other arrays of the same length."""
+        twin = copy.copy(self)
+        twin._attach(tuple(sources))
+        twin.has_ids = has_ids
+        return twin
+
+    @property
+    def has_cells(self) -> bool:
+        """Whether `convert` stored it, so that its features are made as they are read."""
+        expands = self.sources[0].program is not None and not self.is_prepared
+        return expands and self.encoding is not None
+
+    def stored(self) -> "Dataset":
+        """With cells in place of features."""
+        first, *others = self.sources
+        return self.with_sources([through(first, None), *others]) if self.has_cells else self
 
     @cached_property
     def pager(self) -> Pager:
@@ -115,6 +149,9 @@ class Dataset:
             data = cls(*arrays[:-1], ids=arrays[-1]) if manifest.get("ids") else cls(*arrays)
             if "encoding" in manifest:
                 data.encoding = storage.read(Path(folder, manifest["encoding"]), "encoding")
+            if manifest.get("cells") and data.encoding:
+                cells, *others = data.sources
+                data._attach((through(cells, Program(data.encoding["expansion"])), *others))
         except FileNotFoundError:
             if read_manifest(folder) == manifest:
                 raise
@@ -142,16 +179,13 @@ class Dataset:
         write_folder(folder, chunks, overwrite, metadata, encoding, ids)
         return cls.open(folder)
 
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> "Dataset":
+    def save(
+        self, folder: str | os.PathLike[str], *, overwrite: bool = False, order: Order | None = None
+    ) -> "Dataset":
         """Store these rows in a folder, and open it."""
-        return self.write(
-            folder,
-            self.chunks(),
-            ids=self.has_ids,
-            overwrite=overwrite,
-            metadata=self.metadata,
-            encoding=self.encoding,
-        )
+        described = self.metadata, self.encoding, self.has_ids, self.has_cells
+        write_folder(folder, self.stored().chunks(order), overwrite, *described)
+        return self.open(folder)
 
     def __len__(self) -> int:
         return self._rows
@@ -243,13 +277,8 @@ class Dataset:
 
     def select(self, *indices: int) -> "Dataset":
         """The same rows, of only these arrays."""
-        part = copy.copy(self)
-        for cached in ("pager", "row_bytes"):
-            vars(part).pop(cached, None)
-        vars(part)["sources"] = tuple(self.sources[index] for index in indices)
-        part._mappings = [self._mappings[index] for index in indices]
-        part.has_ids = self.has_ids and len(indices) > 1 and part.sources[-1] is self.sources[-1]
-        return part
+        sources = [self.sources[index] for index in indices]
+        return self.with_sources(sources, self.has_ids and sources[1:][-1:] == [self.sources[-1]])
 
     def _part(self, start: int, rows: int, key: str | None) -> "Dataset":
         part = copy.copy(self)
@@ -272,10 +301,18 @@ class Dataset:
         for mapping in self._mappings:
             if mapping:
                 mapping.check()
-        if not self.is_sparse:
+        if self._is_plain:
             return gather(self.sources, order, position, count, outputs, for_torch)
-        others = gather(self.sources[1:], order, position, count, None, for_torch)
-        return [self.sources[0].matrix[order.rows(position, count)], *others]
+        arrays = []
+        for at, source in enumerate(self.sources):
+            out = outputs and outputs[at : at + 1]
+            if source.matrix is not None:
+                arrays.append(source.matrix[order.rows(position, count)])
+            elif source.program is not None:
+                arrays.append(converted(source, order, position, count, *out or ()))
+            else:
+                arrays += gather((source,), order, position, count, out, for_torch)
+        return arrays
 
     def check_files(self) -> None:
         """Raise if a file is no longer what it was when it was opened."""
@@ -287,23 +324,24 @@ class Dataset:
     def fingerprint(self, known: dict[int, str]) -> str:
         """Changes with any value of the underlying arrays. `known` spares hashing one twice."""
         for source in self.sources:
-            if id(source) not in known and (matrix := source.matrix) is not None:
-                parts: Any = matrix.shape, matrix.indptr, matrix.indices, matrix.data
-                known[id(source)] = storage.digest(parts)
-            elif id(source) not in known:
-                digest = xxh3_64(f"{source.dtype} {source.shape}".encode())
-                rows, size = (
-                    len(source.array),
-                    _HASHED_BYTES // max(source.row_bytes, 1) + 1,
-                )
-                order, buffer = Order(rows), np.empty((size, *source.shape), source.dtype)
-                for start in range(0, rows, size):
-                    with self.pager.reading(rows):
-                        gather((source,), order, start, count := min(size, rows - start), [buffer])
-                    digest.update(buffer[:count].reshape(-1).view(np.uint8).data)
-                known[id(source)] = digest.hexdigest()
+            if id(source) not in known:
+                known[id(source)] = self._digest_of(source)
         parts = self._rows, self._stages, [known[id(source)] for source in self.sources]
         return xxh3_64(repr(parts).encode()).hexdigest()
+
+    def _digest_of(self, source: Source) -> str:
+        if (matrix := source.matrix) is not None:
+            return storage.digest([matrix.shape, matrix.indptr, matrix.indices, matrix.data])
+        if source.program is not None:
+            return storage.digest([self._digest_of(through(source, None)), source.program.arrays])
+        digest = xxh3_64(f"{source.dtype} {source.shape}".encode())
+        rows, size = len(source.array), _HASHED_BYTES // max(source.row_bytes, 1) + 1
+        order, buffer = Order(rows), np.empty((size, *source.shape), source.dtype)
+        for start in range(0, rows, size):
+            with self.pager.reading(rows):
+                gather((source,), order, start, count := min(size, rows - start), [buffer])
+            digest.update(buffer[:count].reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()
 
     def __copy__(self) -> "Dataset":
         twin = object.__new__(type(self))
@@ -314,8 +352,13 @@ class Dataset:
         pairs = zip(self.sources, self._mappings, strict=True)
         arrays = [mapping.view if mapping and mapping.view else s.array for s, mapping in pairs]
         arrays[0] = self.sources[0].matrix if self.is_sparse else arrays[0]
-        return {"arrays": arrays} | {name: getattr(self, name) for name in _PICKLED}
+        programs = [(source.program, source.dtype) for source in self.sources]
+        return {"arrays": arrays, "programs": programs} | {
+            name: getattr(self, name) for name in _PICKLED
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in _PICKLED if name in state})
-        self._attach([a.open() if isinstance(a, FileView) else a for a in state["arrays"]])
+        arrays = [a.open() if isinstance(a, FileView) else a for a in state["arrays"]]
+        pairs = zip(arrays, state.get("programs") or [()] * len(arrays), strict=True)
+        self._attach(tuple(_source_of(array, *program) for array, program in pairs))

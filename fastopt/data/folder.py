@@ -3,8 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from fastopt.support.atomic import PARTIAL, claimed, replacing, sweep
 
 MANIFEST = "dataset.json"
 FORMAT = "fastopt dataset"
-VERSION = 2  # adds ids and sparse features; a folder with neither is still written as version 1
+VERSION = 2  # adds ids, cells and sparse features; a folder with none is still written as version 1
 _JOURNAL = ".dataset-", ".journal"
 
 
@@ -80,13 +80,49 @@ def check_target(folder: Path, overwrite: bool, own_writes: int = 0) -> None:
     _live_files(folder)
 
 
-def _free_names(folder: Path, arrays: int, ids: bool, sparse: bool) -> list[str]:
+def stems_for(arrays: int, ids: bool = False, cells: bool = False) -> list[str]:
+    stems = ["cells" if cells else "X", "y", *(f"array{index}" for index in range(2, arrays))]
+    return stems[: arrays - ids] + ["ids"] * ids
+
+
+def _free_names(folder: Path, stems: list[str]) -> list[str]:
     """For each array and the encoding. The old dataset stays whole until the manifest changes."""
-    stems = ["X", "y", *(f"array{index}" for index in range(2, arrays))][: arrays - ids]
-    stems += ["ids"] * ids + ["columns", "values"] * sparse
     forms = [*(stem + "{}.npy" for stem in stems), "encoding{}.safetensors"]
     candidates = ([form.format(f".{n}" if n else "") for form in forms] for n in count())
     return next(names for names in candidates if not any((folder / n).exists() for n in names))
+
+
+@contextmanager
+def publishing(
+    folder: Path, stems: list[str], overwrite: bool
+) -> Iterator[tuple[list[Path], dict[str, Any]]]:
+    """Gives a path for each array, and a manifest to fill, whose "encoding" is the thing itself.
+
+    Replacing the manifest is the one step that changes which dataset the folder holds. A journal
+    lists the files of both, so that wherever the write is cut, the loser's can be removed.
+    """
+    check_target(folder, overwrite)
+    created = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with claimed(folder, *_JOURNAL, _settle) as journal:
+            check_target(folder, overwrite, own_writes=1)
+            *names, encoding_name = new = _free_names(folder, stems)
+            journal.write("".join(f"{name}\n" for name in new + _live_files(folder)).encode())
+            journal.flush()
+            manifest: dict[str, Any] = {"format": FORMAT, "version": 1, "arrays": names}
+            yield [folder / name for name in names], manifest
+            if manifest.keys() & {"ids", "cells", "sparse"}:
+                manifest["version"] = VERSION
+            if (encoding := manifest.pop("encoding", None)) is not None:
+                storage.write(folder / encoding_name, encoding, "encoding")
+                manifest["encoding"] = encoding_name
+            text = json.dumps(manifest, indent=1)
+            with replacing(folder / MANIFEST) as file:
+                file.write(text.encode())
+    finally:
+        if created and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def write_folder(
@@ -96,45 +132,27 @@ def write_folder(
     metadata: Mapping[str, Any] | None = None,
     encoding: dict[str, Any] | None = None,
     ids: bool = False,
+    cells: bool = False,
 ) -> None:
-    """Write chunks of rows, each with one array for every file, as a dataset.
-
-    Replacing the manifest is the one step that changes which dataset the folder holds. A journal
-    lists the files of both, so that wherever the write is cut, the loser's can be removed.
-    """
-    folder = Path(folder)
-    check_target(folder, overwrite)
-    created, chunks = not folder.exists(), iter(chunks)
+    """Write chunks of rows, each with one array for every file, as a dataset."""
+    check_target(Path(folder), overwrite)
+    chunks = iter(chunks)
     if not (first := list(next(chunks, ()))):
         raise ValueError("there are no rows to write")
+    if first[0] is None:
+        raise TypeError("features with no columns are written as np.empty((rows, 0)), not None")
     if ids and (len(first) < 2 or np.asarray(first[-1]).dtype.kind not in "iu"):
         raise TypeError("with ids=True, each chunk must hold features first and integers last")
     arrays, width = len(first), first[0].shape[-1] if is_sparse(first[0]) else None
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with claimed(folder, *_JOURNAL, _settle) as journal:
-            check_target(folder, overwrite, own_writes=1)
-            *names, encoding_name = new = _free_names(folder, arrays, ids, width is not None)
-            journal.write("".join(f"{name}\n" for name in new + _live_files(folder)).encode())
-            journal.flush()
-            rows = _write_arrays([folder / name for name in names], first, chunks)
-            manifest = {"format": FORMAT, "version": 1, "rows": rows, "arrays": names[:arrays]}
-            if ids:
-                manifest |= {"version": VERSION, "ids": True}
-            if width is not None:
-                manifest |= {
-                    "version": VERSION,
-                    "sparse": {"width": width, "entries": names[arrays:]},
-                }
-            if encoding is not None:
-                storage.write(folder / encoding_name, encoding, "encoding")
-                manifest["encoding"] = encoding_name
-            text = json.dumps(manifest | {"metadata": dict(metadata or {})}, indent=1)
-            with replacing(folder / MANIFEST) as file:
-                file.write(text.encode())
-    finally:
-        if created and not any(folder.iterdir()):
-            folder.rmdir()
+    stems = stems_for(arrays, ids, cells) + ["columns", "values"] * (width is not None)
+    with publishing(Path(folder), stems, overwrite) as (paths, manifest):
+        manifest["rows"] = _write_arrays(paths, first, chunks)
+        manifest |= {"metadata": dict(metadata or {}), "encoding": encoding}
+        manifest |= {name: True for name, has in (("ids", ids), ("cells", cells)) if has}
+        if width is not None:
+            names = manifest["arrays"]
+            manifest["arrays"] = names[:arrays]
+            manifest["sparse"] = {"width": width, "entries": names[arrays:]}
 
 
 def _write_arrays(paths: list[Path], first: list[Any], rest: Iterable[Sequence[np.ndarray]]) -> int:
@@ -173,9 +191,13 @@ def _describe(chunk: Sequence[Any], row: int) -> list[tuple[Any, ...]]:
     return [(array.dtype, array.shape[1:], *["sparse"] * is_sparse(array)) for array in arrays]
 
 
-def _write_headers(files: list[Any], layouts: list[Any], lengths: np.ndarray) -> None:
+def write_header(file: Any, dtype: Any, shape: tuple[int, ...]) -> None:
     # NumPy pads a header so that the first axis can grow without moving the data.
+    file.seek(0)
+    header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
+def _write_headers(files: list[Any], layouts: list[Any], lengths: np.ndarray) -> None:
     for file, (dtype, shape), rows in zip(files, layouts, lengths.tolist(), strict=True):
-        file.seek(0)
-        header = {"descr": dtype.str, "fortran_order": False, "shape": (rows, *shape)}
-        np.lib.format.write_array_header_1_0(file, header)
+        write_header(file, dtype, (rows, *shape))

@@ -61,6 +61,14 @@ def _pair(what: str, given: Any, first: str, most: int) -> tuple[int, int]:
     return whole(f"the {first} of {what}", count, 1, most), whole(f"the width of {what}", width, 1)
 
 
+def _numeric(given: Any, inputs: int) -> tuple[int, ...]:
+    if inputs == 0:
+        raise ValueError("numeric_embeddings are of the features, and sizes[0] is 0")
+    pair, columns = (given[:2], given[2:]) if np.shape(given) == (3,) else (given, ())
+    counts = [whole("the columns of numeric_embeddings", count, 1, inputs) for count in columns]
+    return *_pair("numeric_embeddings", pair, "pieces", MOST_PIECES), *counts
+
+
 @dataclass(frozen=True)
 class Architecture:
     sizes: tuple[int, ...]
@@ -72,7 +80,7 @@ class Architecture:
     members: int = 1
     seed: int = 0  # of dropout's masks
     embeddings: tuple[tuple[int, int], ...] = ()
-    numeric_embeddings: tuple[int, int] | None = None
+    numeric_embeddings: tuple[int, ...] | None = None
 
     @classmethod
     def checked(
@@ -91,9 +99,7 @@ class Architecture:
         listed = enumerate(() if embeddings is None else embeddings)
         tables = tuple(_pair(f"embedding {at}", each, "count", 2**53) for at, each in listed)
         if numeric_embeddings is not None:
-            numeric_embeddings = _pair(
-                "numeric_embeddings", numeric_embeddings, "pieces", MOST_PIECES
-            )
+            numeric_embeddings = _numeric(numeric_embeddings, sizes[0])
         needs_inputs = not tables or input_scale or numeric_embeddings
         sizes = tuple(
             whole("each size", n, int(bool(at or needs_inputs))) for at, n in enumerate(sizes)
@@ -131,10 +137,16 @@ class Architecture:
         return f"MLP({list(self.sizes)}, {', '.join(f'{k}={v!r}' for k, v in shown.items())})"
 
     @property
+    def numeric_shape(self) -> tuple[int, int, int]:
+        """The columns that have numeric embeddings, their pieces, and their width."""
+        pieces, width, *columns = self.numeric_embeddings or (0, 0, 0)
+        return columns[0] if columns else self.sizes[0], pieces, width
+
+    @property
     def embedded(self) -> int:
         """How many values the embeddings set beside the inputs."""
-        numeric = self.sizes[0] * self.numeric_embeddings[1] if self.numeric_embeddings else 0
-        return numeric + sum(width for _, width in self.embeddings)
+        columns, _, numeric = self.numeric_shape
+        return columns * numeric + sum(width for _, width in self.embeddings)
 
     @property
     def can_skip_zeros(self) -> bool:
@@ -146,8 +158,8 @@ class Architecture:
         layers += [Widen(self.embedded)] if self.embedded else []
         column = inputs
         if self.numeric_embeddings:
-            layers.append(NumericEmbedding(inputs, *self.numeric_embeddings, column))
-            column += inputs * self.numeric_embeddings[1]
+            layers.append(numeric := NumericEmbedding(*self.numeric_shape, column))
+            column += numeric.inputs * numeric.width
         for field, (count, width) in enumerate(self.embeddings):
             layers.append(Embedding(field, count, width, column))
             column += width

@@ -54,6 +54,20 @@ class Auc:
             if len(parts) * _CHUNK_POINTS > _MOST_POINTS and not self._exact:
                 parts[:] = [_quantiles(_joined(parts), _MERGED_POINTS)]
 
+    def average_precision(self) -> float:
+        """Over the positive rows: the share of positives among the rows that score as high."""
+        (lows, low_weights), (highs, high_weights) = map(_joined, self._classes)
+        if not len(highs):
+            return math.nan
+
+        def at_least(scores: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+            above = np.cumsum(np.ones(len(scores)) if weights is None else weights[::-1])
+            return np.append(above[::-1], 0)[scores.searchsorted(highs, "left")]
+
+        hits = at_least(highs, high_weights)
+        precision = hits / np.maximum(hits + at_least(lows, low_weights), 1e-300)
+        return float(np.average(precision, weights=high_weights)) if hits[0] else math.nan
+
     def result(self) -> float:
         """The chance that a positive row outscores a negative one; ties count half."""
         (lows, low_weights), (highs, high_weights) = map(_joined, self._classes)

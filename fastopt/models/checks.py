@@ -16,6 +16,7 @@ from fastopt.models.errors import refuse_first, refuse_targets
 from fastopt.models.knots import knots_of
 from fastopt.models.network import Network
 from fastopt.models.standardize import scaling_of
+from fastopt.support.services import service
 
 _SCAN_BYTES = 1 << 22
 _ARRAYS = "features", "targets", "weights"
@@ -27,7 +28,7 @@ def fitting(network: Network, given: Any, labelled: bool = True, empty: bool = F
         found = repr(given) if isinstance(given, Dataset) else type(given).__name__
         raise TypeError(f"expected Dataset(X, y) or Dataset(X, y, weights), got {found}")
     data = given if isinstance(given, Dataset) else Dataset(given)
-    _check_features(network, data)
+    data = _checked_features(network, data)
     data = data if labelled else data.inputs()
     if network.architecture.embeddings or data.has_ids:
         _check_fields(network, data)
@@ -38,13 +39,16 @@ def fitting(network: Network, given: Any, labelled: bool = True, empty: bool = F
     return data
 
 
-def _check_features(network: Network, data: Dataset) -> None:
+def _checked_features(network: Network, data: Dataset) -> Dataset:
     if network.encoding and data.encoding and network.encoding["id"] != data.encoding["id"]:
         raise ValueError(
             "this dataset's columns were encoded differently from those that the model "
             "knows: convert the table with like=model"
         )
+    if network.recipe and not data.is_prepared:
+        data = service("prepared")(network, data)
     _check_width(network, data, 0)
+    return data
 
 
 def _check_width(network: Network, data: Dataset, at: int) -> None:
@@ -62,7 +66,8 @@ def _check_fields(network: Network, data: Dataset) -> None:
     tables = len(network.architecture.embeddings)
     if not data.has_ids:
         raise ValueError(
-            f"the model has {tables} embeddings, so it needs ids=, with as many fields"
+            f"the model has {tables} embeddings, so it needs ids=, by name, with as many fields: "
+            "as in Dataset(X, y, ids=ids) or predict(X, ids=ids)"
         )
     if (fields := math.prod(data.sources[-1].shape)) != tables:
         raise ValueError(f"the ids have {fields} fields, but the model has {tables} embeddings")
@@ -122,7 +127,7 @@ def explain(network: Network, data: Dataset, order: Order, positions: range) -> 
 def standardize(network: Network, data: Any) -> None:
     """Numeric embeddings that have no knots yet take them from this data too."""
     features = data.select(0) if isinstance(data, Dataset) else Dataset(data)
-    _check_features(network, features)
+    features = _checked_features(network, features).select(0)
     if not len(features):
         raise ValueError("the data has no rows")
     scaling = scaling_of(features)
@@ -133,5 +138,5 @@ def standardize(network: Network, data: Any) -> None:
 
 
 def choose_knots(network: Network, data: Dataset) -> None:
-    if network.knots is None and (numeric := network.architecture.numeric_embeddings):
-        network.knots = knots_of(data, numeric[0])
+    if network.knots is None and network.architecture.numeric_embeddings:
+        network.knots = knots_of(data, *network.architecture.numeric_shape[:2])

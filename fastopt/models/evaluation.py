@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastopt.data.dataset import Dataset
+from fastopt.models.auc import Auc
 from fastopt.models.checks import explain
 from fastopt.models.network import Network
 from fastopt.models.weighting import Weighting
@@ -28,6 +29,8 @@ def _outputs(
             data.check_files()
             if scaling := network.target_scaling:
                 values[...] = values * scaling.spread + scaling.center
+            if bounds := network.recipe and network.recipe.get("bounds"):
+                values.clip(*bounds, out=values)
             if not math.isfinite(loss_sum):
                 explain(network, data, order, range(start, stop))
             yield slice(start, stop), values, loss_sum
@@ -51,7 +54,9 @@ def probabilities(network: Network, data: Dataset) -> np.ndarray:
     return out
 
 
-def metrics_of(network: Network, data: Dataset, weighting: Weighting) -> dict[str, float]:
+def metrics_of(
+    network: Network, data: Dataset, weighting: Weighting, precision: bool = False
+) -> dict[str, float]:
     metrics, total = network.task.metrics(len(data), network.outputs), 0.0
     labels = data.labels()
     for rows, values, loss_sum in _outputs(network, data, network.loss.links_to_amounts, weighting):
@@ -61,7 +66,10 @@ def metrics_of(network: Network, data: Dataset, weighting: Weighting) -> dict[st
             metric.add(values, y.reshape(len(y), -1), weights)
         total += loss_sum * network.loss_unit
     loss = total / (len(data) * weighting.mean * network.targets)
-    return {"loss": loss} | {metric.name: metric.result() for metric in metrics}
+    found = {"loss": loss} | {metric.name: metric.result() for metric in metrics}
+    if precision and isinstance(metrics[-1], Auc):
+        found["average_precision"] = metrics[-1].average_precision()
+    return found
 
 
 def loss_and_gradient(

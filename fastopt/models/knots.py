@@ -20,16 +20,16 @@ def _cut(column: np.ndarray, pieces: int) -> np.ndarray:
     return values[np.unique(np.searchsorted(ends, np.linspace(ends[0], ends[-1], pieces + 1)))]
 
 
-def knots_of(data: Dataset, pieces: int) -> np.ndarray:
-    """Rising values for each column of a sample, then infinities for the pieces that go unused."""
+def knots_of(data: Dataset, columns: int, pieces: int) -> np.ndarray:
+    """Rising values for each of the first columns, then infinities for the pieces left unused."""
     features = data.select(0)
     width = int(np.prod(features.sources[0].shape))
     count = min(len(data), _SAMPLE_ROWS, max(_SAMPLE_VALUES // width, 16 * pieces))
     with features.reading(count):
         (sample,) = features.take(features.order("knots"), 0, count)
     sample = sample.toarray() if data.is_sparse else sample  # type: ignore[attr-defined]
-    knots = np.full((width, pieces + 1), np.inf)
-    for own, column in zip(knots, sample.reshape(count, width).T, strict=True):
+    knots = np.full((columns, pieces + 1), np.inf)
+    for own, column in zip(knots, sample.reshape(count, width).T, strict=False):
         found = _cut(column.astype(np.float64), pieces)
         own[: len(found)] = found
     return knots
@@ -43,7 +43,7 @@ def room_for_knots(inputs: int, pieces: int, dtype: np.dtype) -> np.ndarray:
 def fill_knots(room: np.ndarray, knots: np.ndarray, scaling: Scaling | None) -> None:
     """Scaled as the features are, bit for bit."""
     if scaling:
-        center, spread = np.array(scaling, np.float64)[..., None]
+        center, spread = np.array(scaling, np.float64)[:, : len(knots), None]
         knots = (knots - center) * (1 / spread)
     with np.errstate(over="ignore"):
         room[:, : knots.shape[1]] = knots

@@ -1,7 +1,7 @@
 """`MLP`: the public face of a linear model or a multi-layer perceptron."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,10 @@ from fastopt.support.services import service
 
 def _is_table(given: Any) -> bool:
     if isinstance(given, list | tuple):
-        return bool(given) and isinstance(given[0], str | os.PathLike)
+        return bool(given) and isinstance(given[0], str | os.PathLike | Mapping)
     if isinstance(given, str | os.PathLike):
         return not os.fspath(given).endswith(".npy")
-    return hasattr(given, "columns")
+    return isinstance(given, Mapping) or hasattr(given, "columns")
 
 
 def _of_the_network(name: str, doc: str) -> Any:
@@ -50,7 +50,7 @@ class MLP:
     embeddings: (count, width) for each field of a dataset's `ids`. Each id picks a row of learnt
         values, which join the inputs; `sizes[0]` does not count them.
     numeric_embeddings: (pieces, width). Each input also gives `width` values, which are learnt
-        piecewise-linear functions of it.
+        piecewise-linear functions of it. A third number limits that to the first so many inputs.
     """
 
     sizes = Fixed[tuple[int, ...]]()
@@ -61,7 +61,7 @@ class MLP:
     input_scale = Fixed[bool]()
     members = Fixed[int]()
     embeddings = Fixed[tuple[tuple[int, int], ...]]()
-    numeric_embeddings = Fixed[tuple[int, int] | None]()
+    numeric_embeddings = Fixed[tuple[int, ...] | None]()
     knots = property(lambda model: model._network.knots, doc="Of numeric embeddings, or None.")
     scaling = _of_the_network("scaling", "The centre and spread of each input, or None.")
     encoding = _of_the_network("encoding", "That of the table that it was trained on, or None.")
@@ -78,7 +78,7 @@ class MLP:
         input_scale: bool = False,
         members: int = 1,
         embeddings: Sequence[tuple[int, int]] | None = None,
-        numeric_embeddings: tuple[int, int] | None = None,
+        numeric_embeddings: tuple[int, ...] | None = None,
     ) -> None:
         options = dropout, input_scale, members, seed, embeddings, numeric_embeddings
         self._hold(Network(Architecture.checked(sizes, loss, activation, dtype, *options)))
@@ -138,34 +138,55 @@ class MLP:
         step = -1 if step is None else whole("step", step, 0)
         return evaluation.loss_and_gradient(network, data, weighting, step)
 
-    def evaluate(self, data: Dataset, class_weight: Any = None) -> dict[str, float]:
-        """The loss, with accuracy and AUC or with RMSE, as they apply."""
+    @property
+    def report(self) -> dict[str, Any] | None:
+        """Of a model from `fit_table`: its held-out scores, its settings and its history."""
+        return self._network.recipe and self._network.recipe.get("report")
+
+    def evaluate(self, data: Any, class_weight: Any = None, **reading: Any) -> dict[str, float]:
+        """The loss, with accuracy and AUC or with RMSE, as they apply.
+
+        A model of a table also takes a table. That adds average precision, and under names such as
+        "baseline_loss" what a constant would score.
+        """
         network = self._network
+        if network.recipe or (network.encoding and _is_table(data)):
+            return service("evaluate_table")(network, data, class_weight, reading)
         weighting = weigh(fitting(network, data), network.loss, network.outputs, class_weight)
         return evaluation.metrics_of(network, data, weighting)
 
-    def predict(self, X: Any, ids: Any = None, **reading: Any) -> np.ndarray:
+    def importance(self, table: Any, seed: int = 0, **reading: Any) -> dict[str, float]:
+        """For each column, largest first: how much the loss rises when its values are shuffled."""
+        return service("importance")(self._network, table, seed, reading)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX file, with an input for each column of the table. It needs `onnx`."""
+        service("export")(self._network, path)
+
+    def predict(self, X: Any = None, ids: Any = None, **reading: Any) -> np.ndarray:
         """Labels or values for an array, a .npy path or a dataset: (rows,) for one output.
 
-        Embeddings need `ids`, unless the dataset has them. A model trained on a converted table
-        also takes table files or a data frame, and then returns the table's own labels. `reading`
-        is as for `convert`.
+        Embeddings need `ids`, unless the dataset has them. A model of a table also takes table
+        files, a data frame, a dict or a list of dicts, and then returns the table's own labels.
+        `reading` is as for `convert`.
         """
         network = self._network
         if network.encoding and _is_table(X):
-            return service("predict_table")(self, X, reading)
+            return service("predict_table")(network, X, reading)
         return evaluation.predictions(network, self._inputs(X, ids))
 
-    def predict_proba(self, X: Any, ids: Any = None, **reading: Any) -> np.ndarray:
+    def predict_proba(self, X: Any = None, ids: Any = None, **reading: Any) -> np.ndarray:
         """A column for each class. With several logistic outputs, each one's chance of a 1."""
         network = self._network
         if not (network.task.has_labels and network.loss.has_link):
             raise ValueError(f"a model with the {self.loss} loss has no probabilities: use predict")
         if network.encoding and _is_table(X):
-            return service("over_table")(self, self.predict_proba, X, reading)
+            return service("table_probabilities")(network, X, reading)
         return evaluation.probabilities(network, self._inputs(X, ids))
 
     def _inputs(self, X: Any, ids: Any) -> Dataset:
+        if ids is not None and isinstance(X, Dataset):
+            raise TypeError("a dataset carries its own ids: make it as Dataset(X, ids=ids)")
         given = X if ids is None else Dataset(X, ids=ids)
         return fitting(self._network, given, labelled=False, empty=True)
 

@@ -40,6 +40,10 @@ class Network:
         self.target_scaling: Scaling | None = None
         self.knots: np.ndarray | None = None  # of numeric embeddings, in the units of the data
         self.encoding: dict[str, Any] | None = None  # of the table that it was trained on
+        # Of a model from `fit_table`: how it makes its inputs, the "bounds" of its predictions, and
+        # its scores. `helpers` holds what tables/ builds from that and the encoding, for reuse.
+        self.recipe: dict[str, Any] | None = None
+        self.helpers: dict[str, Any] = {}
         self._idle: list[Engine] = []
         members = list(map(architecture.layers, range(architecture.members)))
         shapes = [

@@ -26,7 +26,7 @@ ROLE = "numeric_embeddings"
 
 @dataclass(frozen=True)
 class NumericEmbedding(Layer):
-    """From `column` on, writes `width` values for each of the model's `inputs`."""
+    """From `column` on, writes `width` values for each of the model's first `inputs`."""
 
     inputs: int
     pieces: int

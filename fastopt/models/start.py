@@ -30,7 +30,7 @@ def start_near_the_mean(network: Network, data: Dataset, trained: set[int]) -> N
     if not network.loss.links_to_amounts:
         return
     last = [layers[-1].params for layers in network.members]
-    if any(each["biases"].any() or not trained >= set(map(id, each.values())) for each in last):
+    if any(each["biases"].any() or id(each["biases"]) not in trained for each in last):
         return
     amounts = _linked(network, _SCORES)
     for output, mean in enumerate(scaling_of(data.select(1)).center):
@@ -38,4 +38,5 @@ def start_near_the_mean(network: Network, data: Dataset, trained: set[int]) -> N
         # A mean that the link only approaches, as exp does 0, has no score.
         if FAR < abs(score := _SCORES[gaps.argmin()]) < _SCORES[-1] and gaps.min() < abs(mean):
             for each in last:
-                each["weights"][:, output], each["biases"][output] = 0, score
+                each["weights"][:, output] *= id(each["weights"]) not in trained
+                each["biases"][output] = score

@@ -33,9 +33,9 @@ def restore(network: Network, learnt: Mapping[str, Any], partly: bool = False) -
         for pair in zip(own, learnt[role], strict=True)
         if not (partly and pair[1] is None)
     ]
-    numeric = network.architecture.numeric_embeddings
-    knots = learnt["knots"] if numeric else None
-    misfit = numeric and knots is not None and np.shape(knots) != (network.inputs, numeric[0] + 1)
+    columns, pieces, _ = network.architecture.numeric_shape
+    knots = learnt["knots"] if columns else None
+    misfit = knots is not None and np.shape(knots) != (columns, pieces + 1)
     if misfit or any(param.shape != np.shape(value) for param, value in pairs):
         raise ValueError("the shapes of its layers do not fit together")
     for param, value in pairs:
@@ -54,6 +54,7 @@ def state_of(network: Network) -> dict[str, Any]:
         "options": made.options,
         "own": {what: np.array(each.behaviour()) for what, each in made.own.items()},
         "encoding": network.encoding,
+        **({"recipe": network.recipe} if network.recipe else {}),
         "target_scaling": network.target_scaling and network.target_scaling._asdict(),
     }
 
@@ -82,5 +83,6 @@ def network_from(state: Mapping[str, Any], declared: Mapping[str, Any]) -> Netwo
             raise ValueError(f"this {what}, {each.name}, gives other values than when it was saved")
     restore(network, state)
     network.encoding, targets = state["encoding"], state.get("target_scaling")
+    network.recipe = state.get("recipe")
     network.target_scaling = targets and Scaling(**targets)
     return network

@@ -99,9 +99,7 @@ class Workspace:
         row = 8 * len(made.embeddings)
         self.ids = space.ids = Tile(space.reserve(self.tile_rows * row), row, row // 8)
         if made.numeric_embeddings:
-            self.knots = space.knots = room_for_knots(
-                inputs, made.numeric_embeddings[0], made.dtype
-            )
+            self.knots = space.knots = room_for_knots(*made.numeric_shape[:2], made.dtype)
 
     def _choose_sizes(self, values: int) -> None:
         # Even one tile of a very large model must take only a moment, or Ctrl-C would wait.

@@ -91,7 +91,7 @@ cdef int from_torch(object array, View* view) except -1:
     except Exception as error:
         raise TypeError(
             f"is a {type(array).__name__} with layout {array.layout} on {array.device}; "
-            "only dense tensors with memory of their own are supported"
+            "only dense tensors with memory of their own are supported (for some rows, use fastopt.Rows)"
         ) from error
     if tensor.device_type not in (DL_CPU, DL_PINNED, DL_CUDA):
         raise TypeError(f"is on {array.device}; only the CPU and CUDA are supported")

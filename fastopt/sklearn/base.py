@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
@@ -19,11 +20,21 @@ from fastopt.models.weighting import weigh
 from fastopt.optim.optimizer import Optimizer
 from fastopt.sklearn import lbfgs
 from fastopt.sklearn.conventions import convention_of, gradient_scale, reporter
-from fastopt.sklearn.solver import Plateau, initialise, make_optimizer
+from fastopt.sklearn.solver import Plateau, forget_unused, initialise, make_optimizer, penalty_for
 from fastopt.sklearn.weights import adopt, blank_model, current_model, is_adopted
 from fastopt.train.errors import DivergenceError
 from fastopt.train.history import History
 from fastopt.train.loop import fit
+
+_SOLVER_SETTINGS = (
+    "solver",
+    "alpha",
+    "beta_1",
+    "beta_2",
+    "epsilon",
+    "momentum",
+    "nesterovs_momentum",
+)
 
 
 def steps_by_batches(estimator: Any) -> bool:
@@ -62,6 +73,8 @@ class BaseMLP(BaseEstimator):
     n_iter_no_change: int = 10
     max_fun: int = 15000
 
+    _kept = None  # type: tuple[Any, Optimizer] | None
+
     if TYPE_CHECKING:
         _model: ClassVar[MLP]
 
@@ -91,6 +104,8 @@ class BaseMLP(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
+        if state.pop("_kept", None):
+            state["_solver_state"] = self._state_of_solver()
         if not (self.__sklearn_is_fitted__() and is_adopted(self)):
             return {name: value for name, value in state.items() if name != "_model"}
         del state["coefs_"], state["intercepts_"]
@@ -145,6 +160,8 @@ class BaseMLP(BaseEstimator):
             dtype = np.float64 if self.solver == "lbfgs" else X.dtype
             model = blank_model([X.shape[1], *hidden, outputs], loss, self.activation, dtype)
             initialise(model, random)
+            if issparse(X) and self.alpha and self.solver != "lbfgs":
+                forget_unused(model, X)
             self._start(model)
         else:
             model = current_model(self)
@@ -181,14 +198,15 @@ class BaseMLP(BaseEstimator):
         self.best_loss_: float | None = None
         self.best_validation_score_: float | None = None
         self._solver_state: dict[str, Any] | None = None
-        self._rate = self.learning_rate_init
+        self._rate, self._kept = self.learning_rate_init, None
         self._best = None
 
-    def _train(self, data: Dataset, held_out: Any, incremental: bool, seed: int) -> None:
-        model = self.model_
-        batch_size = min(200 if self.batch_size == "auto" else self.batch_size, len(data))
-        batch_weight = batch_size * weigh(data, network_of(model).loss, model.sizes[-1]).mean
-        carried = self._solver_state if incremental else None
+    def _optimizer_for(self, model: MLP, batch_weight: float, incremental: bool) -> Optimizer:
+        """`partial_fit` keeps the last one while it can: its state is as large as the model."""
+        key = model, batch_weight, *(getattr(self, name) for name in _SOLVER_SETTINGS)
+        if incremental and self._kept and self._kept[0] == key:
+            return self._kept[1]
+        carried = self._state_of_solver() if incremental else None
         carried = carried if carried and carried["rule"] == self.solver else None
         self._rate = self._rate if carried else self.learning_rate_init
         optimizer = make_optimizer(self, model, batch_weight, self._rate)
@@ -198,11 +216,22 @@ class BaseMLP(BaseEstimator):
             for group, earlier in zip(saved["groups"], carried["groups"], strict=True):
                 group["steps"], group["slots"] = earlier["steps"], group["slots"] | earlier["slots"]
             optimizer.load_state_dict(saved)
-        report = reporter(model, data)
+        self._kept, self._solver_state = (key, optimizer), None
+        return optimizer
+
+    def _state_of_solver(self) -> dict[str, Any] | None:
+        return self._kept[1].state_dict() if self._kept else self._solver_state
+
+    def _train(self, data: Dataset, held_out: Any, incremental: bool, seed: int) -> None:
+        model = self.model_
+        batch_size = min(200 if self.batch_size == "auto" else self.batch_size, len(data))
+        batch_weight = batch_size * weigh(data, network_of(model).loss, model.sizes[-1]).mean
+        optimizer = self._optimizer_for(model, batch_weight, incremental)
+        report, squares = reporter(model, data), penalty_for(model, data, batch_size)
         self.n_iter_, epochs = 0, 1 if incremental else self.max_iter
 
         def end_epoch(history: History) -> bool:
-            penalty = sum(np.square(w).sum() for w in self.coefs_) * self.alpha / 2 / batch_weight
+            penalty = squares() * self.alpha / 2 / batch_weight
             self._record(report(history.loss[-1]) + float(penalty), len(data), held_out)
             return self._adjust(optimizer)
 
@@ -220,7 +249,6 @@ class BaseMLP(BaseEstimator):
             warnings.warn("Training interrupted by user.", stacklevel=4)
         except DivergenceError as error:
             raise ValueError(str(error)) from error
-        self._solver_state = optimizer.state_dict()
         if held_out and self._best:
             model.params = self._best
 

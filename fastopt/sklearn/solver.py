@@ -1,10 +1,12 @@
 """scikit-learn's solver settings as a fastopt optimizer, and its rules for stopping."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fastopt.data.dataset import Dataset
 from fastopt.models.mlp import MLP
 from fastopt.optim.named import SGD, Adam
 from fastopt.optim.optimizer import Optimizer
@@ -21,6 +23,32 @@ def make_optimizer(settings: Any, model: MLP, batch_weight: float, lr: float) ->
         return Adam(groups, lr, betas, settings.epsilon / scale, eps_uncorrected=True)
     nesterov = bool(settings.nesterovs_momentum and settings.momentum)
     return SGD(groups, lr * scale, settings.momentum, nesterov=nesterov, lr_inside=True)
+
+
+def penalty_for(model: MLP, data: Dataset, batch_size: int) -> Callable[[], float]:
+    """The sum of the squared weights, as training sees it.
+
+    The weights of a sparse column are penalised only in the batches that have it.
+    """
+    first, *others = model.named_params["weights"]
+    columns: Any = slice(None)
+    shares: Any = 1.0
+    if data.is_sparse:
+        columns, counts = np.unique(data.sources[0].matrix.indices, return_counts=True)
+        shares = 1 - (1 - counts / len(data)) ** batch_size
+
+    def penalty() -> float:
+        by_column = np.square(first[columns]).sum(axis=1)
+        return float((shares * by_column).sum() + sum(np.square(each).sum() for each in others))
+
+    return penalty
+
+
+def forget_unused(model: MLP, X: Any) -> None:
+    """The penalty would take to zero the weights of the columns that no row has."""
+    unused = np.ones(X.shape[1], bool)
+    unused[X.indices] = False
+    model.named_params["weights"][0][unused] = 0
 
 
 def initialise(model: MLP, random: np.random.RandomState) -> None:

@@ -2,11 +2,10 @@
 
 import json
 import os
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 from xxhash import xxh3_64
 
 from fastopt.support.atomic import replacing
@@ -44,11 +43,33 @@ def digest(contents: Any) -> str:
     return _checksum(*_split(contents))
 
 
+def _stream(file: IO[bytes], tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
+    """The library's writers would hold two copies of the whole file, or replace our locked one."""
+    widest_first = sorted(tensors.items(), key=lambda pair: -pair[1].itemsize)  # keeps all aligned
+    header: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name, tensor in widest_first:
+        kind = (
+            "BOOL" if tensor.dtype == bool else f"{tensor.dtype.kind.upper()}{8 * tensor.itemsize}"
+        )
+        header[name] = {
+            "dtype": kind,
+            "shape": tensor.shape,
+            "data_offsets": [end, end + tensor.nbytes],
+        }
+        end += tensor.nbytes
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    file.write(len(text).to_bytes(8, "little") + text)
+    for _, tensor in widest_first:
+        file.write(tensor.reshape(-1).view(np.uint8).data)
+
+
 def write(path: str | os.PathLike[str], contents: dict[str, Any], kind: str = "model") -> None:
     text, tensors = _split(contents)
     metadata = {"format": f"fastopt {kind}", "version": str(VERSION), "contents": text}
     with replacing(path) as file:
-        file.write(save(tensors, metadata | {"checksum": _checksum(text, tensors)}))
+        _stream(file, tensors, metadata | {"checksum": _checksum(text, tensors)})
 
 
 def read(path: str | os.PathLike[str], kind: str = "model") -> dict[str, Any]:

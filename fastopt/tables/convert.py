@@ -1,18 +1,18 @@
 """`convert`: tables to a dataset folder, parsing each file once, in bounded memory."""
 
 import os
-import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from fastopt.data.dataset import Dataset
-from fastopt.data.folder import check_target
-from fastopt.tables.apply import labelled_chunks
+from fastopt.data.folder import check_target, publishing, stems_for, write_folder
+from fastopt.support.atomic import replacing
+from fastopt.tables.apply import Encoder, labelled_chunks
 from fastopt.tables.encode.plan import Plan
-from fastopt.tables.encode.target import CLASSIFICATION, REGRESSION
 from fastopt.tables.read.options import ReadOptions, as_list
 
 
@@ -24,6 +24,7 @@ def convert(
     drop: Sequence[str] = (),
     text: Sequence[str] = (),
     task: str | None = None,
+    weight: str | None = None,
     like: Any = None,
     overwrite: bool = False,
     progress: bool | None = None,
@@ -33,30 +34,30 @@ def convert(
 
     drop: columns to leave out. text: columns to read as categories, whatever they look like.
     task: "classification" or "regression"; by default the target decides.
+    weight: a column of sample weights, which becomes the third array.
     like: a converted dataset or its model, whose encoding is used in place of a new one.
     reading: `missing`, `not_missing`, `decimal`, `date_format`, `encoding` and `header`, for when
         a message asks for them.
 
     `metadata["report"]` of the result says what became of each column.
     """
-    if task not in (None, CLASSIFICATION, REGRESSION):
-        raise ValueError(f"task must be {CLASSIFICATION} or {REGRESSION}, got {task!r}")
     check_target(Path(folder), overwrite)
     if like is not None:
         if getattr(like, "encoding", None) is None:
             raise ValueError("like must be a converted dataset, or a model trained on one")
         counts: dict[str, Any] = {"rows_without_target": 0}  # complete once the chunks are written
-        labelled = labelled_chunks(like.encoding, tables, reading | {"text": text}, counts)
-        return Dataset.write(
-            folder, labelled, overwrite=overwrite, metadata=counts, encoding=like.encoding
+        encoding = like.encoding
+        chunks = labelled_chunks(
+            Encoder(encoding), tables, reading | {"text": text}, counts, weight
         )
+        write_folder(folder, chunks, overwrite, counts, encoding, cells="cells" in encoding)
+        return Dataset.open(folder)
     if target is None:
         raise TypeError("convert needs the name of the target column")
 
     options = ReadOptions(text=text, **reading)
-    return carry_out(
-        Plan(tables, str(target), as_list(drop), task, options), folder, overwrite, progress
-    )
+    plan = Plan(tables, str(target), as_list(drop), task, options, weight)
+    return carry_out(plan, folder, overwrite, progress)
 
 
 def carry_out(
@@ -65,22 +66,16 @@ def carry_out(
     overwrite: bool = False,
     progress: bool | None = None,
 ) -> Dataset:
-    nearest = next(
-        parent for parent in (Path(folder), *Path(folder).resolve().parents) if parent.is_dir()
+    hidden, stems = (
+        None if progress is None else not progress,
+        stems_for(2 + bool(plan.weight), cells=True),
     )
-    bar: dict[str, Any] = {"unit": " rows", "unit_scale": True}
-    bar["disable"] = None if progress is None else not progress
-    # Beside the output, because the system's temporary folder may be in memory.
-    with tempfile.TemporaryFile(dir=nearest) as spool:
-        with tqdm(desc="reading", **bar) as reading_bar:
-            conversion = plan.read(spool, reading_bar)
-        encoding = conversion.finish(plan.reading())
-        metadata = {
-            "report": conversion.report() | plan.left_out,
-            "rows_without_target": conversion.unlabelled,
-        }
-        with tqdm(desc="writing", total=conversion.rows, **bar) as writing_bar:
-            chunks = conversion.chunks(writing_bar.update)
-            return Dataset.write(
-                folder, chunks, overwrite=overwrite, metadata=metadata, encoding=encoding
-            )
+    with publishing(Path(folder), stems, overwrite) as (paths, manifest), ExitStack() as stack:
+        files = [stack.enter_context(replacing(path)) for path in paths]
+        with tqdm(desc="reading", unit=" rows", unit_scale=True, disable=hidden) as bar:
+            conversion = plan.read(files, bar)
+        manifest["encoding"] = conversion.finish(plan.reading())
+        report = conversion.report() | plan.left_out
+        metadata = {"report": report, "rows_without_target": conversion.unlabelled}
+        manifest |= {"rows": conversion.rows, "cells": True, "metadata": metadata}
+    return Dataset.open(folder)

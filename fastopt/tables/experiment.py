@@ -1,87 +1,145 @@
-"""The default way to train on a dataset: what `train` and `compare` do, without their printing."""
+"""A dataset with some rows held out, and the features that the others give."""
 
-import os
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
-from fastopt.data.dataset import Dataset
-from fastopt.models.checks import fitting
-from fastopt.models.mlp import MLP, network_of
-from fastopt.tables.problem import Problem
-from fastopt.tables.recipe import SMALL_ROWS, Settings, cross_validated_decay
-from fastopt.train.history import History
-from fastopt.train.loop import fit
+import numpy as np
 
-_MOST_HELD_OUT = 500_000
-
-
-class Result(NamedTuple):
-    model: MLP
-    history: History
-    epoch: int  # the one whose weights were validated and kept, from 0
+from fastopt.data.dataset import Dataset, through
+from fastopt.data.program import Builder
+from fastopt.models.network import Network
+from fastopt.models.weighting import weigh
+from fastopt.tables import carry
+from fastopt.tables.features.fitting import choose_features
+from fastopt.tables.features.quantities import Layout
+from fastopt.tables.features.signals import fit_signals, signals_of
+from fastopt.tables.features.tallies import Tallies
+from fastopt.tables.holdouts import LATER, NEW, SIMILAR, Holdouts, find_time
+from fastopt.tables.problem import Problem, declared
+from fastopt.tables.read.names import Names
+from fastopt.tables.read.spelling import TEXT
+from fastopt.tables.sample import Sample
 
 
 class Experiment:
-    """Data that is split for training and validation, and the models to fit to it."""
+    """`time` and `group` name the question that training serves. `init` is a model to carry on."""
 
     def __init__(
         self,
         data: Dataset,
         validation: Dataset | None,
-        task: str | None,
-        activation: str,
-        seed: int,
+        scratch: Path,
+        *,
+        task: str | None = None,
+        loss: Any = None,
+        time: str | None = None,
+        group: str | None = None,
+        init: Network | None = None,
+        seed: int = 0,
     ) -> None:
-        self.problem, self.data, self._activation = Problem(data, task), data, activation
-        probe = self.problem.model([], activation, 0)
-        if validation is not None:
-            self.train, self.validation = data, fitting(network_of(probe), validation)
-        elif len(data) < 4:
-            raise ValueError(f"{len(data)} rows are too few to train on and validate with")
-        else:
-            held_out = min(max(round(len(data) / 10), 1), _MOST_HELD_OUT)
-            self.train, self.validation = data.split(held_out, seed)
-        if data.encoding is None:  # converted tables are standardised already
-            probe.standardize(self.train)
-        self._scaling = probe.scaling
+        self.scratch, self.init, self.encoding = scratch, init, data.encoding
+        if data.encoding and "cells" in data.encoding and not data.has_cells:
+            self.encoding = None  # only its features were kept
+        self.problem = Problem(data, task, loss, init)
+        self._inherited: dict[str, Any] | None = None
+        self.stored, self.validation = data.stored(), validation and validation.stored()
+        if init:
+            self._inherit(init)
+        weigh(self.stored, declared(self.problem.loss), self.problem.outputs)
+        self.sample = sample = Sample(self.stored, seed)
+        self.layout = Layout(self.encoding, sample.cells.shape[1])
+        self._time, self._group = self._column("time", time), self._column("group", group)
+        if self._time and self.layout.columns[self._time]["kind"] == TEXT:
+            raise ValueError(
+                f"the time {time!r} holds text: if those are dates, give --date-format"
+            )
+        self.holdouts, self.training = None, np.ones(len(sample.y), bool)
+        if validation is None:
+            labels = sample.y.ravel() if self.problem.classes else None
+            self.holdouts = Holdouts(
+                self.layout, sample.cells, labels, self._time, self._group, seed
+            )
+            self.training = self.holdouts.training
+
+    def _inherit(self, init: Network) -> None:
+        labels = (
+            init.encoding
+            and self.encoding
+            and carry.relabelling(init.encoding["target"], self.encoding["target"])
+        )
+        self._inherited, self.encoding = carry.adapted(init, self.encoding)
+        if isinstance(labels, np.ndarray):
+            builder = Builder(1)
+            program = builder.program([builder.lookup(0, labels)])
+
+            def relabelled(data: Dataset) -> Dataset:
+                cells, y, *weights = data.sources
+                return data.with_sources([cells, through(y, program), *weights])
+
+            self.stored = relabelled(self.stored)
+            self.validation = self.validation and relabelled(self.validation)
+
+    def _column(self, what: str, name: Any) -> str | None:
+        if name is None:
+            return None
+        names = Names(list(self.layout.columns), [])
+        if not (places := names.places(str(name))):
+            raise ValueError(
+                f"the {what} must be a column whose values vary and, if they are text, repeat; "
+                f"the data has {names.lacking(str(name))}"
+            )
+        return names.all[places[0]]
+
+    @property
+    def served(self) -> str:
+        return LATER if self._time else NEW if self._group else SIMILAR
+
+    @property
+    def masks(self) -> dict[str, np.ndarray | None]:
+        """Each question's rows of the sample. None stands for the user's own validation rows."""
+        return dict(self.holdouts.masks) if self.holdouts else {self.served: None}
 
     def __str__(self) -> str:
-        sizes = f"{len(self.train):,} rows to train on, {len(self.validation):,} to validate with"
-        return f"Task: {self.problem}; {sizes}"
+        mask = self.masks[self.served]
+        held = len(self.validation or ()) if mask is None else int(mask.sum())
+        hint = " (if it is a count, give --task regression)" * self._might_be_counts()
+        return f"Task: {self.problem}{hint}; {len(self.stored):,} rows, validated on {held:,}"
 
-    def model(self, settings: Settings) -> MLP:
-        model = self.problem.model(settings.hidden, self._activation, settings.seed)
-        model.scaling = self._scaling
-        return model
+    def _might_be_counts(self) -> bool:
+        classes = self.encoding["target"]["classes"] if self.encoding else [0]
+        return self.problem.classes > 2 and all(type(label) is int for label in classes)
 
-    def fit(self, settings: Settings, **options: Any) -> tuple[MLP, History]:
-        """One run with exactly these settings, which must be complete."""
-        model = self.model(settings)
-        built = settings.build(model, self.train)
-        return model, fit(model, *built, settings.epochs, validation=self.validation, **options)
-
-    def best_model(
-        self,
-        settings: Settings,
-        patience: int | None,
-        checkpoint: str | os.PathLike[str] | None,
-        say: Callable[[str], Any],
-    ) -> Result:
-        """Completes `settings`. On small data it tunes the penalty, and refits on all rows."""
-        tunable = settings.weight_decay is None and not patience
-        small = tunable and 12 <= len(self.train) < SMALL_ROWS
-        settings.complete(len(self.train))
-        if small:
-            decay = cross_validated_decay(settings, lambda: self.model(settings), self.train)
-            settings.weight_decay = decay
-            say(f"Cross-validation chose a weight decay of {decay:.2g}")
-        plan = f"{settings.optimizer} at {settings.lr:g}, {settings.schedule} schedule"
-        say(f"{self.model(settings)}\n{plan}, batches of {settings.batch_size:,}")
-        patience = None if small else patience or settings.epochs
-        model, history = self.fit(settings, patience=patience, checkpoint=checkpoint)
-        if small and self.train is not self.data:
-            say(f"The data is small, so the saved model is refitted on all {len(self.data):,} rows")
-            model = self.model(settings)
-            fit(model, *settings.build(model, self.data), settings.epochs, progress=False)
-        network_of(model).absorb_target_scaling()
-        return Result(model, history, len(history.loss) - 1 if small else history.best_epoch or 0)
+    def tallies_for(self, chosen: np.ndarray) -> Tallies:
+        """Of features that know only these rows of the sample."""
+        sample, problem = self.sample, self.problem
+        y, weights = sample.y[chosen], sample.weights[chosen]
+        if not weights.any():
+            raise ValueError("every training row has the weight 0")
+        problem.measure(y, weights)
+        y = sample.y.clip(*problem.bounds) if problem.bounds else sample.y
+        if (features := self._inherited) is None:
+            signals = fit_signals(y[chosen], problem.classes, weights)
+            (rows,) = (chosen & (sample.weights > 0)).nonzero()
+            time = (
+                self.holdouts.time
+                if self.holdouts
+                else self._time or find_time(self.layout, sample.cells)
+            )
+            features = choose_features(
+                self.layout,
+                sample.cells,
+                rows,
+                signals_of(signals, y[rows]),
+                [self._group],
+                time,
+                bool(self._time),
+            ) | {"signals": signals}
+        unit = sample.weights / weights[weights > 0].mean()
+        return Tallies(
+            features,
+            self.layout,
+            sample.cells,
+            sample.rows,
+            signals_of(features["signals"], y),
+            unit,
+        )

@@ -1,13 +1,22 @@
 """What a dataset asks of a model: the loss, the outputs, and targets on a scale fit to train on."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fastopt.data.dataset import Dataset
-from fastopt.models.mlp import MLP, network_of
-from fastopt.models.standardize import Scaling, scaling_of
+from fastopt.models.architecture import Architecture
+from fastopt.models.loss import Loss
+from fastopt.models.network import Network
+from fastopt.models.standardize import Scaling
 from fastopt.tables.classes import looks_like_classes
+
+Bounds = tuple[float, float]
+
+
+def declared(loss: Any) -> Loss:
+    return Architecture.checked([1, 2], loss, "relu", "float32").loss
 
 
 def _count_classes(data: Dataset, task: str | None) -> int:
@@ -28,29 +37,57 @@ def _count_classes(data: Dataset, task: str | None) -> int:
     return max(int(max(seen)) + 1, 2) if task or few else 0
 
 
-class Problem:
-    """Regression trains on standardised targets, whose scale the model holds."""
+def _fences(y: np.ndarray) -> tuple[float, float]:
+    """Far enough out that only a wild value lies beyond, and not a long tail."""
+    values = np.sort(y.ravel())
+    at = len(values) // 500 + 1
+    low, high = (values[at], values[-1 - at]) if len(values) > 20 else (values[0], values[0])
+    if low == high:
+        return float(values[0]), float(values[-1])
+    kept = values[(values >= low - 5 * (high - low)) & (values <= high + 5 * (high - low))]
+    return float(kept[0]), float(kept[-1])
 
-    def __init__(self, data: Dataset, task: str | None = None) -> None:
-        self.inputs, self.classes = math.prod(data.sources[0].shape), _count_classes(data, task)
-        self.loss = "softmax" if self.classes > 2 else "logistic" if self.classes else "squared"
+
+class Problem:
+    """The loss and the outputs. A regression's scale and bounds come from training rows."""
+
+    def __init__(
+        self, data: Dataset, task: str | None, loss: Any = None, init: Network | None = None
+    ) -> None:
+        self.classes = init.task.classes(init.outputs) if init else _count_classes(data, task)
+        loss = loss or (init and init.loss)
+        self._known = init.recipe["bounds"] if init and init.recipe else None
+        self.loss = loss or (
+            "softmax" if self.classes > 2 else "logistic" if self.classes else "squared"
+        )
         self.outputs = self.classes if self.classes > 2 else math.prod(data.sources[1].shape)
-        self.targets: Scaling | None = None
         self.dtype = "float32"
-        if not self.classes:
-            center, spread = scaling_of(data.select(1))
-            # One spread for all outputs, so that the loss is the real one times a constant.
-            unit = float(np.sqrt(np.mean(spread**2)))
-            if not (np.isfinite(center).all() and math.isfinite(unit)):
-                center, unit = np.zeros_like(center), 1.0  # fit will name the bad row
-            self.targets = Scaling(center, np.full_like(center, unit))
-            if np.abs(center).max() > 1e4 * unit:  # float32 could not show the variation
-                self.dtype = "float64"
+        self.bounds: Bounds | None = None
+        kind = declared(self.loss).kind
+        self.outputs = self.classes if kind.classes(2) else self.outputs
+        if kind.classes(max(self.outputs, 1)) != self.classes:
+            raise ValueError(
+                f"the loss {self.loss} does not suit {self}: choose another, or give task="
+            )
+        self.targets: Scaling | None = None
 
     def __str__(self) -> str:
         return f"classification into {self.classes} classes" if self.classes else "regression"
 
-    def model(self, hidden: list[int], activation: str, seed: int) -> MLP:
-        model = MLP([self.inputs, *hidden, self.outputs], self.loss, activation, self.dtype, seed)
-        network_of(model).target_scaling = self.targets
-        return model
+    def bounds_of(self, y: np.ndarray) -> Bounds | None:
+        """Which predictions are kept within."""
+        ends = [] if self.classes else [*_fences(y.astype(float)), *(self._known or ())]
+        return (min(ends), max(ends)) if ends else None
+
+    def measure(self, y: np.ndarray, weights: np.ndarray) -> None:
+        if self.classes:
+            return
+        self.bounds = self.bounds_of(y[weights > 0])
+        assert self.bounds
+        y = y.reshape(len(y), -1).astype(float).clip(*self.bounds)
+        center = np.average(y, axis=0, weights=weights)
+        # One spread for all outputs, so that the loss is the real one times a constant.
+        unit = math.sqrt(np.average((y - center) ** 2, axis=0, weights=weights).mean()) or 1.0
+        self.targets = Scaling(center, np.full_like(center, unit))
+        if np.abs(center).max() > 1e4 * unit:  # float32 could not show the variation
+            self.dtype = "float64"

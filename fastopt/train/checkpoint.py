@@ -49,8 +49,10 @@ class Checkpoint:
     def save(self, finished: bool = False) -> None:
         run = self._run
         self._rates.notice()
-        contents = run.snapshot() | {
+        contents = {
             "model": state_of(run.network),
+            "optimizer": run.optimizer.state_dict(),
+            "loader": run.loader.state_dict(),
             "history": vars(run.history),
             "progress": vars(run.progress),
             "id": self._id,
@@ -91,8 +93,6 @@ class Checkpoint:
             ) from None
         if "id" in saved:
             self._call, self._id = saved["call"], saved["id"]
-        else:
-            first_checkpoints.in_real_units(saved, run)
         run.optimizer.rate_sources = sources
         run.roll_back(saved)
         run.history, run.progress = History(**saved["history"]), Progress(**saved["progress"])

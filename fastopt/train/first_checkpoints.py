@@ -18,16 +18,7 @@ def _digest(arrays: Iterable[np.ndarray]) -> str:
 
 def _data_digest(run: Run) -> str:
     data = run.loader.dataset
-    scaling, width = run.network.target_scaling, data.select(1).row_bytes
-    # `fastopt train` stored its targets scaled, in the model's dtype.
-    row_bytes = data.row_bytes + (run.network.outputs * run.network.dtype.itemsize - width) * bool(
-        scaling
-    )
-    arrays = list(data[:: 1 if len(data) * row_bytes <= 1 << 25 else len(data) // 4096 + 1])
-    if scaling:
-        targets = arrays[1].reshape(len(arrays[1]), -1)
-        arrays[1] = ((targets - scaling.center) / scaling.spread).astype(run.network.dtype)
-    return _digest(arrays)
+    return _digest(data[:: 1 if len(data) * data.row_bytes <= 1 << 25 else len(data) // 4096 + 1])
 
 
 def _is_same_table(old: Any, new: Any) -> bool:
@@ -70,13 +61,3 @@ def comparable_call(
     if not saved["finished"] or described[WEIGHTS] == _digest(chain.from_iterable(layers)):
         del described[WEIGHTS]
     return described
-
-
-def in_real_units(saved: dict[str, Any], run: Run) -> None:
-    """The history of `fastopt train` was that of its scaled targets."""
-    history, unit = saved["history"], run.network.loss_unit
-    history["loss"] = [loss * unit for loss in history["loss"]]
-    history["trace_sums"] = history["trace_sums"] * unit
-    for name, power in (("loss", 1), ("rmse", 0.5)):
-        if name in history["validation"]:
-            history["validation"][name] = [v * unit**power for v in history["validation"][name]]

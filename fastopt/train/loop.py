@@ -102,6 +102,10 @@ def _check_arguments(
             "rows: make it with world_size=1, or train with fastopt.torch"
         )
     positions_in(network := network_of(model), optimizer)
+    if network.recipe and not all(
+        each.is_prepared for each in (loader.dataset, validation) if each
+    ):
+        raise ValueError("this model makes its own features: carry on with fit_table(init=model)")
     checks.fitting(network, loader.dataset)
     if not len(loader):
         raise ValueError(f"drop_last leaves no batch of {loader.batch_size} rows to train on")

@@ -1,71 +1,74 @@
-"""Two passes over parsed rows: one for statistics, and one that encodes by them."""
+"""One pass over parsed rows, which stores their cells and learns how to encode them."""
 
-import hashlib
-import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
 
-from fastopt.runtime._pool import get_num_threads
-from fastopt.tables.encode.features import features_of, slices_of, width_of
+from fastopt.support import storage
+from fastopt.tables.encode.cells import cells_in, cells_of
+from fastopt.tables.encode.expansion import expansion_of, width_of
+from fastopt.tables.encode.growing import GrowingArray
 from fastopt.tables.encode.statistics import Numbers, Texts
-from fastopt.tables.encode.summaries import Summaries, folds_of
-from fastopt.tables.encode.target import Target, present
+from fastopt.tables.encode.target import Target, checked_weights, labelled_rows
 from fastopt.tables.limits import MOST_TEXTS
-from fastopt.tables.read.ahead import in_order
 from fastopt.tables.read.spelling import TEXT, Spelling
 
 _IDENTIFIER_TEXTS = 500_000
-_WIDE = 500  # features; beyond, the time goes to Python's calls, which threads cannot share
+_SAMPLE_ROWS, _SAMPLE_CELLS = 4096, 1 << 23
 
 
 class Conversion:
-    """Batches wait in `spool` until the statistics that encode them are complete.
+    """Writes the `files` of cells, of targets and of any weights.
 
     A column whose texts do not repeat is taken for an identifier, unless it is `recurring`.
-    `merging` makes one category of its several spellings.
+    Columns that an `earlier` encoding has are kept, whatever they hold now.
     """
 
     def __init__(
         self,
-        spool: IO[bytes],
+        files: Sequence[IO[bytes]],
         spellings: Mapping[str, Spelling],
         target: Target,
+        weight: str | None,
         recurring: Collection[str],
-        merging: bool,
+        earlier: Mapping[str, Mapping[str, Any]],
     ) -> None:
-        self._spool, self._target, self._merging = spool, target, merging
+        self._arrays, self._target, self._weight = list(map(GrowingArray, files)), target, weight
+        self._earlier, listed = (
+            earlier,
+            {n for n, c in earlier.items() if "texts" in c and len(c["texts"]["ends"])},
+        )
         texts = sum(spelling.kind == TEXT for spelling in spellings.values())
         patience = min(max(MOST_TEXTS // (2 * texts + 1), 1000), _IDENTIFIER_TEXTS)
         self._columns = {
-            name: Texts(name, None if name in recurring else patience)
+            name: Texts(name, None if name in {*recurring, *listed} else patience, name in listed)
             if spelling.kind == TEXT
             else Numbers(name, spelling)
             for name, spelling in spellings.items()
-            if name != target.name
+            if name not in (target.name, weight)
         }
         self._texts = [column for column in self._columns.values() if isinstance(column, Texts)]
-        self._sizes: list[int] = []
-        self._dtypes: dict[str, np.dtype] = {}
-        self.rows = self.unlabelled = 0
+        self._layouts = [column.layout for column in self._columns.values()]
+        self.rows = self.unlabelled = self._cells = 0
 
-    def add(self, batch: dict[str, Any], table: int) -> int:
-        keep = present(batch[self._target.name])
-        if not keep.all():
-            batch = {
-                n: v[keep] if isinstance(v, np.ndarray) else v.filter(keep)
-                for n, v in batch.items()
-            }
-        rows = int(keep.sum())
-        self.rows, self.unlabelled = self.rows + rows, self.unlabelled + len(keep) - rows
-        if rows:
-            self._sizes.append(rows)
-            self._write(self._target.name, self._target.add(batch[self._target.name], table))
-            for name, column in self._columns.items():
-                self._write(name, column.add(batch[name], table))
+    def add(self, read: dict[str, Any], table: int) -> int:
+        batch, total = labelled_rows(read, self._target.name), len(read[self._target.name])
+        if rows := len(batch[self._target.name]):
+            for name, column in () if self.rows else self._columns.items():
+                column.lay_out(batch[name])
+                if self._earlier.get(name, {}).get("words"):
+                    column.layout["words"] = self._earlier[name]["words"]
+                column.layout["cell"] = self._cells
+                self._cells = cells_in(column.layout).stop
+            self._arrays[1].append(self._target.add(batch[self._target.name], table))
+            if self._weight:
+                self._arrays[2].append(checked_weights(self._weight, batch[self._weight]))
+            if coded := {name: c.add(batch[name], table) for name, c in self._columns.items()}:
+                self._arrays[0].append(cells_of(self._layouts, self._cells, coded, batch))
             self._check_texts()
-        return len(keep)
+        self.rows, self.unlabelled = self.rows + rows, self.unlabelled + total - rows
+        return total
 
     def _check_texts(self) -> None:
         if sum(len(column.vocabulary.codes) for column in self._texts) > MOST_TEXTS:
@@ -79,87 +82,50 @@ class Conversion:
         """The columns that were taken for identifiers, but whose texts have come round again."""
         return [column.name for column in self._texts if column.misjudged]
 
-    def _write(self, name: str, values: np.ndarray) -> None:
-        self._dtypes[name] = values.dtype
-        self._spool.write(values.data)
+    def _merge_spellings(self) -> None:
+        recodes = {column.layout["cell"]: column.finish() for column in self._texts}
 
-    def _replay(self) -> Iterator[tuple[dict[str, np.ndarray], int]]:
-        """Each batch, with final codes and labels, and the number of its first row."""
-        self._spool.seek(0)
-        start = 0
-        for rows in self._sizes:
-            batch = {name: np.empty(rows, dtype) for name, dtype in self._dtypes.items()}
-            for values in batch.values():
-                self._spool.readinto(values.data)  # type: ignore[attr-defined]
-            batch |= {column.name: column.final_codes(batch[column.name]) for column in self._texts}
-            batch[self._target.name] = self._target.labels(batch[self._target.name])
-            yield batch, start
-            start += rows
+        def merged(cells: np.ndarray) -> np.ndarray:
+            for at, recode in recodes.items():
+                if recode is not None:
+                    cells[:, at] = recode[cells[:, at].astype(np.intp)]
+            return cells
+
+        if any(recode is not None for recode in recodes.values()):
+            self._arrays[0].rewrite(merged)
 
     def finish(self, reading: dict[str, Any]) -> dict[str, Any]:
-        """The encoding. Its id covers what decides the features, and not how a file was saved."""
+        """The encoding. It has the columns that can serve as features.
+
+        Its id covers what decides the features, and not how a file was saved.
+        """
         target = self._target.finish()
-        for column in self._texts:
-            column.finish(self._merging)
+        if not self._columns:
+            raise ValueError("no column but the target can serve as a feature")
+        self._arrays[1].rewrite(self._target.labels)
+        self._merge_spellings()
+        cells, *_ = (array.finish() for array in self._arrays)
+        sample = cells[:: len(cells) // min(_SAMPLE_ROWS, _SAMPLE_CELLS // self._cells) + 1]
+        for column in self._columns.values():
+            if isinstance(column, Numbers) and column.has_outliers:
+                column.tame(sample[:, column.layout["cell"]])
         self._encodings = {name: column.encoding() for name, column in self._columns.items()}
-        self._summarise()
-        self._used = [column for column in self._encodings.values() if width_of(column)]
-        if not self._used:
+        used = [
+            each
+            for name, each in self._encodings.items()
+            if width_of(each) or name in self._earlier
+        ]
+        if not used:
             raise ValueError("no column but the target can serve as a feature")
         meaning = {name: reading[name] for name in ("missing", "date_format", "text")}
-        summary = json.dumps(
-            {"columns": self._used, "target": target, "reading": meaning},
-            default=lambda array: hashlib.sha256(array.tobytes()).hexdigest(),
-        )
-        for used in self._used:
-            used["unknown_share"] = self._columns[used["name"]].unknown_share
-        identity = hashlib.sha256(summary.encode()).hexdigest()[:16]
-        return {"columns": self._used, "target": target, "reading": reading, "id": identity}
-
-    def _summarise(self) -> None:
-        self._summaries: dict[str, Summaries] = {}
-        many = [column for column in self._texts if column.needs_summaries]
-        for batch, start in self._replay() if many else ():
-            signals = self._target.signals(batch[self._target.name])
-            folds = folds_of(start, len(signals))
-            for column in many:
-                if column.name not in self._summaries:
-                    self._summaries[column.name] = Summaries(
-                        len(column.vocabulary), signals.shape[1]
-                    )
-                self._summaries[column.name].add(batch[column.name], folds, signals)
-        for name, summaries in self._summaries.items():
-            self._encodings[name]["summaries"] = summaries.finish()
+        identity = storage.digest({"columns": used, "target": target, "reading": meaning})
+        for each in used:
+            each["unknown_share"] = self._columns[each["name"]].unknown_share
+        encoding = {"columns": used, "target": target, "weight": self._weight, "reading": reading}
+        expansion = expansion_of(used, self._cells).arrays
+        return encoding | {"id": identity, "cells": self._cells, "expansion": expansion}
 
     def report(self) -> dict[str, str]:
         return {
             name: column.describe(self._encodings[name]) for name, column in self._columns.items()
         }
-
-    def chunks(self, count: Callable[[int], Any]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Features and labels. Threads encode the next rows while the caller writes these."""
-        width = sum(map(width_of, self._used))
-        threads = min(get_num_threads(), 4) if len(self._sizes) > 1 and width < _WIDE else 1
-        for features, labels in in_order(
-            self._encode, self._slices(width), threads, 2 * threads - 1
-        ):
-            yield features, labels
-            count(len(labels))
-
-    def _slices(self, width: int) -> Iterator[tuple[dict[str, np.ndarray], int]]:
-        for whole, start in self._replay():
-            for batch in slices_of(whole, width):
-                yield batch, start
-                start += len(batch[self._target.name])
-
-    def _encode(self, rows: tuple[dict[str, np.ndarray], int]) -> tuple[np.ndarray, np.ndarray]:
-        batch, start = rows
-        for name, column in self._columns.items():
-            if isinstance(column, Numbers):
-                batch[name] = np.add(batch[name], column.origin, dtype=np.float64)
-        labels = batch[self._target.name]
-        folds = folds_of(start, len(labels) if self._summaries else 0)
-        own = {
-            name: each.for_training(batch[name], folds) for name, each in self._summaries.items()
-        }
-        return np.ascontiguousarray(features_of(self._used, batch, own)), labels

@@ -1,21 +1,20 @@
 """Which columns `convert` reads from which tables, and as what."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import IO, Any
 
 from fastopt.tables.encode.conversion import Conversion
-from fastopt.tables.encode.target import CLASSIFICATION, Target
+from fastopt.tables.encode.target import CLASSIFICATION, Target, check_task
 from fastopt.tables.read.files import open_all
 from fastopt.tables.read.kinds import Sample, spell_all
-from fastopt.tables.read.options import MARKERS, ReadOptions
+from fastopt.tables.read.options import ReadOptions
 from fastopt.tables.read.reader import Reader
 from fastopt.tables.read.spelling import NUMBER, TEXT, Spelling
 from fastopt.tables.read.table import Table, Wanted
 
 
 class Plan:
-    """`earlier` is an encoding of version 1, whose run resumes only if columns are read as then."""
+    """The columns of an `earlier` encoding are read as they were then, and none is left out."""
 
     def __init__(
         self,
@@ -24,21 +23,24 @@ class Plan:
         drop: list[str],
         task: str | None,
         options: ReadOptions,
+        weight: str | None = None,
         earlier: Mapping[str, Any] | None = None,
     ) -> None:
-        self._options, self._task, self._merging = options, task, not earlier
-        columns = earlier["columns"] if earlier else []
-        ticks = [column["name"] for column in columns if column["kind"] == NUMBER]
-        options = replace(options, missing=[*options.missing, *MARKERS]) if earlier else options
-        sources = open_all(tables, Wanted([target], ticks=ticks), options)
+        check_task(task)
+        self._options, self._task = options, task
+        columns = [*earlier["columns"], earlier["target"]] if earlier else []
+        sources = open_all(tables, Wanted([target, *(c["name"] for c in columns)]), options)
         self._first = first = sources[0]
-        self._target = first.name_of(target)
+        self._target, self.weight = first.name_of(target), weight and first.name_of(weight)
         known = {first.name_of(name): Spelling(TEXT) for name in options.text}
-        if earlier:
-            known |= {
-                column["name"]: Spelling(column["kind"], column["form"]) for column in columns
-            }
-            drop = [*drop, *first.names.all[first.width :]]
+        known |= {first.name_of(c["name"]): Spelling(c["kind"], c["form"]) for c in columns}
+        self._earlier = {column["name"]: column for column in columns}
+        if self.weight:
+            if self.weight == self._target or self.weight in drop:
+                raise ValueError(
+                    f"{self.weight!r} is the weight, so it cannot be the target or dropped"
+                )
+            known[self.weight] = Spelling(NUMBER)
         names = self._choose_columns(sources, drop, known)
         samples = [Sample(source, names, options, sources, known) for source in sources]
         if self._target not in known:
@@ -73,21 +75,22 @@ class Plan:
                 raise ValueError(f"{source.label} lacks a column that differs from another in case")
         return names
 
-    def read(self, spool: IO[bytes], bar: Any, recurring: Sequence[str] = ()) -> Conversion:
+    def read(self, files: list[IO[bytes]], bar: Any, recurring: Sequence[str] = ()) -> Conversion:
         target = Target(self._target, self._spellings[self._target], self._task)
-        conversion = Conversion(spool, self._spellings, target, recurring, self._merging)
+        conversion = Conversion(
+            files, self._spellings, target, self.weight, recurring, self._earlier
+        )
         for table, reader in enumerate(self._readers):
             for batch in reader.batches():
                 bar.update(conversion.add(batch, table))
                 if misjudged := conversion.misjudged():
-                    spool.seek(0)
                     bar.reset()
-                    return self.read(spool, bar, [*recurring, *misjudged])
+                    return self.read(files, bar, [*recurring, *misjudged])
         return conversion
 
     def reading(self) -> dict[str, Any]:
         """What reading new rows in the same way takes."""
         said = ("missing", "not_missing", "date_format", "text", "encoding")
         found = {"header": self._first.has_header, "layout": self._first.names.all}
-        found["version"] = 2 if self._merging else 1
+        found["version"] = 2
         return {name: getattr(self._options, name) for name in said} | found

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.tables.encode.features import PERIODS
+from fastopt.tables.encode.expansion import PERIODS, SIGNATURE
 from fastopt.tables.encode.vocabulary import (
     FIRST_CODE,
     MISSING_CODE,
@@ -14,9 +14,12 @@ from fastopt.tables.encode.vocabulary import (
     Vocabulary,
     pack_texts,
 )
+from fastopt.tables.encode.words import slots_for
 from fastopt.tables.read.spelling import DATE, TEXT, Spelling
 
-ONE_HOT = 32  # features at most; a column with more values also gets summaries of the target
+ONE_HOT = 32  # features at most; a column with more values also gets a frequency and a signature
+_LIMIT = 16.0  # standard deviations, at which a standardised number stops
+_EXACT = 1 << 22  # well within the whole numbers that float32 holds
 
 
 class Numbers:
@@ -25,14 +28,17 @@ class Numbers:
     def __init__(self, name: str, spelling: Spelling) -> None:
         self.name, self.spelling = name, spelling
         self.count = self.missing = 0
-        self.mean = self.squares = self.origin = 0.0
+        self.mean = self.squares = 0.0
         self.low, self.high, self.has_times = math.inf, -math.inf, False
+        self.layout: dict[str, Any] = {"name": name, "kind": spelling.kind, "origin": 0.0}
+
+    def lay_out(self, values: np.ndarray) -> None:
+        """By the first rows. Dates and large whole numbers, such as ids, need every digit."""
+        reach = np.nan_to_num(np.fmax.reduce(values) - np.fmin.reduce(values), nan=_EXACT)
+        large = reach >= _EXACT and not (values % 1 > 0).any()
+        self.layout["fine"] = bool(self.spelling.kind == DATE or large)
 
     def add(self, values: np.ndarray, table: int = 0) -> np.ndarray:
-        """Returns float32 distances from `origin`, a value among the data.
-
-        They are as precise as the features will be, and halve what waits on disk.
-        """
         present, total = values, values.sum()
         if math.isnan(total):
             present = values[~np.isnan(values)]
@@ -40,7 +46,9 @@ class Numbers:
         self.missing += len(values) - len(present)
         if count := len(present):
             mean, share = float(total) / count, count / (self.count + count)
-            self.origin = self.origin if self.count else mean
+            if not self.count:  # a usual value, so that no digits are spent on a common offset
+                first = np.sort(present[:101])
+                self.layout["origin"] = float(first[len(first) // 2])
             centred, shift = present - mean, mean - self.mean
             self.squares += (
                 float(np.einsum("i,i", centred, centred)) + shift**2 * self.count * share
@@ -48,11 +56,7 @@ class Numbers:
             self.count, self.mean = self.count + count, self.mean + shift * share
             self.low, self.high = min(self.low, present.min()), max(self.high, present.max())
             self.has_times |= self.spelling.kind == DATE and bool((present % 86400).any())
-        if self.spelling.kind == DATE:  # its time of day needs every digit
-            return values - self.origin
-        return np.subtract(
-            values, self.origin, out=np.empty(len(values), np.float32), casting="unsafe"
-        )
+        return values
 
     @property
     def unknown_share(self) -> float:
@@ -62,14 +66,28 @@ class Numbers:
     def spread(self) -> float:
         return math.sqrt(self.squares / self.count) if self.low < self.high else 0.0
 
+    @property
+    def has_outliers(self) -> bool:
+        return max(self.high - self.mean, self.mean - self.low) > 4 * self.spread > 0
+
+    def tame(self, distances: np.ndarray) -> None:
+        """If a sample shows that a few wild values make most of the spread, measure the others."""
+        values = np.sort(distances[~np.isnan(distances)]).astype(np.float64)
+        if len(values) > 10:
+            low, high = values[len(values) // 100 + 1], values[-2 - len(values) // 100]
+            values = values.clip(2 * low - high, 2 * high - low)
+            if 0 < 4 * values.std() < self.spread:
+                self.mean = float(values.mean()) + self.layout["origin"]
+                self.squares = float(values.var()) * self.count
+
     def encoding(self) -> dict[str, Any]:
         dated = self.spelling.kind == DATE and self.spread > 0
-        return {
-            "name": self.name,
-            "kind": self.spelling.kind,
+        return self.layout | {
             "form": self.spelling.form,
             "center": self.mean,
             "spread": self.spread,
+            "limit": _LIMIT,
+            "range": [float(self.low), float(self.high)] if self.count else None,
             "flag_missing": bool(self.missing and self.count),
             "periods": list(PERIODS)[: 2 + self.has_times] if dated else [],
         }
@@ -85,10 +103,15 @@ class Numbers:
 class Texts:
     """After `patience` texts with hardly a repeat, it is an identifier, and no more are kept."""
 
-    def __init__(self, name: str, patience: int | None) -> None:
+    def __init__(self, name: str, patience: int | None, kept: bool = False) -> None:
+        self._kept = kept  # even if its texts do not repeat
         self.name, self.vocabulary = name, Vocabulary()
         self.counts = np.zeros(FIRST_CODE, np.int64)
         self._patience, self._identifier = patience, False
+        self.layout: dict[str, Any] = {"name": name, "kind": TEXT}
+
+    def lay_out(self, texts: Any) -> None:
+        self.layout["words"] = slots_for(texts)
 
     def add(self, texts: Any, table: int) -> np.ndarray:
         codes = self.vocabulary.learn(texts, table, add=not self._identifier)
@@ -106,16 +129,14 @@ class Texts:
     def misjudged(self) -> bool:
         return self._identifier and self._rows_for_each_text() > 1.1
 
-    def finish(self, merging: bool) -> None:
-        self._recode = (
-            self.vocabulary.merge_respellings()
-            if merging and not self._identifier
-            else np.arange(len(self.counts))
-        )
-        self.counts = np.bincount(self._recode, self.counts).astype(np.int64)
-
-    def final_codes(self, codes: np.ndarray) -> np.ndarray:
-        return self._recode[codes] if len(self._recode) > len(self.counts) else codes
+    def finish(self) -> np.ndarray | None:
+        """Each code's new number, if spellings have been merged."""
+        if self._identifier or len(recode := self.vocabulary.merge_respellings()) == len(
+            self.vocabulary
+        ):
+            return None
+        self.counts = np.bincount(recode, self.counts).astype(np.int64)
+        return recode
 
     @property
     def repeats(self) -> bool:
@@ -127,9 +148,12 @@ class Texts:
         once = np.count_nonzero(self.counts[FIRST_CODE:] == 1) * self.repeats
         return float((self.counts[MISSING_CODE] + once) / self.counts.sum())
 
-    @property
-    def needs_summaries(self) -> bool:
-        return self.repeats and len(self.vocabulary.codes) > ONE_HOT
+    def _frequencies(self) -> np.ndarray:
+        """Standardised logarithms. An unseen text counts as one that was seen once."""
+        logs = np.log(np.maximum(self.counts, 1))
+        center = np.average(logs, weights=self.counts)
+        spread = math.sqrt(np.average((logs - center) ** 2, weights=self.counts))
+        return ((logs - center) / (spread + 0.5)).astype(np.float32)[:, None]
 
     def encoding(self) -> dict[str, Any]:
         counts, rows = self.counts, self.counts.sum()
@@ -139,24 +163,26 @@ class Texts:
         chosen = [c for c in frequent if least <= counts[c] < rows and c != UNKNOWN_CODE]
         if not self.repeats and len(self.vocabulary.codes) > 2:
             chosen = [code for code in chosen if code == MISSING_CODE]
-        return {
-            "name": self.name,
-            "kind": TEXT,
+        many = self.repeats and len(self.vocabulary.codes) > ONE_HOT
+        return self.layout | {
             "form": "",
-            "texts": pack_texts(self.vocabulary.codes if self.repeats or len(chosen) > 1 else ()),
+            "texts": pack_texts(
+                self.vocabulary.codes if self.repeats or self._kept or len(chosen) > 1 else ()
+            ),
             "one_hot": np.array(sorted(chosen[: ONE_HOT + (MISSING_CODE in chosen)]), np.int32),
-            "summaries": np.zeros((0, 0), np.float32),
+            "summaries": self._frequencies() if many else np.zeros((0, 0), np.float32),
+            "signature": SIGNATURE * many,
         }
 
     def describe(self, encoding: dict[str, Any]) -> str:
-        hot, summaries = len(encoding["one_hot"]), encoding["summaries"].shape[1]
-        if not hot + summaries:
+        if encoding["words"]:
+            return f"free text: up to {encoding['words']} words of each"
+        if not (len(encoding["one_hot"]) or encoding["signature"]):
             unique = "hardly a value repeats" if self._identifier else "no value repeats"
             if re.search(r"\d\d:\d\d|\d{4}\D+\d\d?\D+\d", next(iter(self.vocabulary.codes), "")):
                 unique += " (if these are dates, give --date-format)"
             return "left out: " + ("always the same" if self.repeats else unique)
-        done = [f"{len(self.vocabulary.codes):,} values"] + [f"{hot} one-hot"] * bool(hot)
+        done = [f"{len(self.vocabulary.codes):,} values"]
         done = ["an identifier, of which only the gaps count"] if self._identifier else done
-        done += ["frequency and cross-fitted target means"] * bool(summaries)
         done += [f"{self.counts[MISSING_CODE]:,} missing"] * bool(self.counts[MISSING_CODE])
         return f"text: {', '.join(done)}"

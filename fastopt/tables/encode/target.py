@@ -6,23 +6,39 @@ from typing import Any
 import numpy as np
 
 from fastopt.tables.classes import looks_like_classes
-from fastopt.tables.encode.statistics import Numbers
 from fastopt.tables.encode.vocabulary import FIRST_CODE, Vocabulary, normal
 from fastopt.tables.limits import MOST_CLASSES
 from fastopt.tables.read.spelling import BOOLEAN, DATE, NUMBER, TEXT, Spelling
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
-_SIGNALS = 8
 
 
-def present(values: Any) -> np.ndarray:
+def check_task(task: str | None) -> None:
+    if task not in (None, CLASSIFICATION, REGRESSION):
+        raise ValueError(f"task must be {CLASSIFICATION} or {REGRESSION}, got {task!r}")
+
+
+def labelled_rows(batch: dict[str, Any], target: str) -> dict[str, Any]:
+    values = batch[target]
     if isinstance(values, np.ndarray):
-        return ~np.isnan(values)
-    return values.is_valid().to_numpy(zero_copy_only=False)
+        keep = ~np.isnan(values)
+    else:
+        keep = values.is_valid().to_numpy(zero_copy_only=False)
+    if keep.all():
+        return batch
+    return {n: v[keep] if isinstance(v, np.ndarray) else v.filter(keep) for n, v in batch.items()}
+
+
+def checked_weights(name: str, values: np.ndarray) -> np.ndarray:
+    if not (values >= 0).all():
+        found = values[np.argmin(values >= 0)]
+        problem = "is missing" if np.isnan(found) else f"is {found:g}"
+        raise ValueError(f"the weight {name!r} {problem} in a row: weights must be 0 or more")
+    return values.astype(np.float32)
 
 
 class Target:
-    """Gathers what the first pass shows. Text is spooled as codes, and numbers as they are."""
+    """Gathers what the first pass shows. Text is stored as codes until `labels` can be given."""
 
     def __init__(self, name: str, spelling: Spelling, task: str | None) -> None:
         if spelling.kind == DATE:
@@ -30,13 +46,13 @@ class Target:
         if spelling.kind == TEXT and task == REGRESSION:
             raise ValueError(f"regression needs numbers, but the target {name!r} holds text")
         self.name, self.spelling, self._task = name, spelling, task
-        self._numbers, self._vocabulary = Numbers(name, spelling), Vocabulary(whole=True)
+        self._rows, self._vocabulary = 0, Vocabulary(whole=True)
         self._counts: Counter[Any] = Counter()
 
     def add(self, values: Any, table: int) -> np.ndarray:
         if self.spelling.kind == TEXT:
             values = self._vocabulary.learn(values, table)
-        self._numbers.add(values)
+        self._rows += len(values)
         if len(self._counts) <= MOST_CLASSES:
             distinct, counts = np.unique(values, return_counts=True)
             self._counts.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
@@ -59,7 +75,7 @@ class Target:
         if len(self._counts) < 2:
             found = "only one value" if self._counts else "no values"
             raise ValueError(f"the target {self.name!r} has {found}, so there is nothing to learn")
-        guess = text or looks_like_classes(self._counts, self._numbers.count)
+        guess = text or looks_like_classes(self._counts, self._rows)
         self.task = self._task or (CLASSIFICATION if guess else REGRESSION)
         classes: list[Any] = []
         if self.task == CLASSIFICATION:
@@ -67,9 +83,6 @@ class Target:
             keys = np.array([self._vocabulary.codes[c] for c in classes] if text else classes)
             self._rank = np.argsort(keys)
             self._keys = keys[self._rank]
-            shares = np.array([self._counts[key] for key in keys.tolist()]) / self._numbers.count
-            self._frequent = np.argsort(-shares, kind="stable")[: 1 if len(keys) == 2 else _SIGNALS]
-            self._shares = shares[self._frequent]
             if not text and max(map(abs, classes)) >= 2**53:
                 raise ValueError(
                     f"the labels of {self.name!r} are too long for numbers: give --text"
@@ -81,18 +94,11 @@ class Target:
         kind = {"kind": TEXT if text else NUMBER, "form": "" if text else self.spelling.form}
         return {"name": self.name, **kind, "task": self.task, "classes": classes}
 
-    def labels(self, spooled: np.ndarray) -> np.ndarray:
+    def labels(self, stored: np.ndarray) -> np.ndarray:
         if self.task == REGRESSION:
-            return spooled
-        spooled = self._recode[spooled] if self.spelling.kind == TEXT else spooled
-        return self._rank[np.searchsorted(self._keys, spooled)].astype(np.int32)
-
-    def signals(self, labels: np.ndarray) -> np.ndarray:
-        """Columns of mean 0 and variance 1: the target, or its most frequent classes."""
-        if self.task == REGRESSION:
-            return ((labels - self._numbers.mean) / self._numbers.spread)[:, None]
-        hits = labels[:, None] == self._frequent
-        return (hits - self._shares) / np.sqrt(self._shares * (1 - self._shares))
+            return stored
+        stored = self._recode[stored] if self.spelling.kind == TEXT else stored
+        return self._rank[np.searchsorted(self._keys, stored)].astype(np.int32)
 
 
 def known_labels(target: dict[str, Any], values: Any) -> np.ndarray:

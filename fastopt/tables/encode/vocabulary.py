@@ -53,6 +53,10 @@ def _look_meant(*spellings: str) -> bool:
     return odd or sum(map(str.isalpha, spellings[0])) < 2
 
 
+def is_digest(text: str) -> bool:
+    return len(text) == 33 and text[0] == "…"
+
+
 def _shortened(text: str) -> str:
     return text if len(text) <= LONGEST_KEPT else "…" + xxh3_128_hexdigest(folded(text).encode())
 
@@ -132,6 +136,10 @@ class Vocabulary:
         distinct, indices = self._distinct(texts)
         found = [self.codes.get(text) or self._nearest(text) for text in distinct]
         return np.array([*found, MISSING_CODE], np.int32)[indices]
+
+    def code_of(self, text: str) -> int:
+        text = text if self._whole else _shortened(text)
+        return self.codes.get(text) or self._nearest(text)
 
     def _nearest(self, text: str) -> int:
         if self._folded is None:  # of several, the one that came first

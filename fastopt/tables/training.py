@@ -1,0 +1,159 @@
+"""`fit_table`: from a table to a model, with scores that say how far to trust it."""
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fastopt.models.errors import DataError
+from fastopt.models.loss import Loss
+from fastopt.models.mlp import MLP, network_of
+from fastopt.models.network import Network
+from fastopt.support import storage
+from fastopt.support.atomic import scratch_folder, sweep_scratch
+from fastopt.tables.course import train
+from fastopt.tables.experiment import Experiment
+from fastopt.tables.features.inputs import needed_columns
+from fastopt.tables.problem import declared
+from fastopt.tables.recipe import Settings
+from fastopt.tables.sources import Sources, check_output
+from fastopt.train.errors import DivergenceError
+
+Place = str | os.PathLike[str]
+_READING = "missing", "not_missing", "decimal", "date_format", "encoding", "header"
+
+
+def checkpoint_of(out: Path) -> Path:
+    return out.with_name(out.name + ".checkpoint")
+
+
+def _check_files(table: Any, out: Path | None, plot: Path | None, resume: bool) -> None:
+    if out is None and resume:
+        raise ValueError("resume needs out=, beside which the checkpoint lies")
+    if out:
+        check_output(out, table)
+        if out.exists():
+            try:
+                MLP.load(out)
+            except ValueError as error:
+                if "is your own" not in str(error):
+                    raise FileExistsError(
+                        f"{out} exists and is not a model: choose another --out"
+                    ) from None
+        if (checkpoint := checkpoint_of(out)).exists() and not resume:
+            raise FileExistsError(
+                f"{checkpoint} holds an unfinished run: give --resume, or remove it"
+            )
+        if checkpoint.exists() and "recipe" not in storage.read(checkpoint)["model"]:
+            raise ValueError(
+                f"{checkpoint} is from an earlier fastopt, whose defaults this one cannot resume: "
+                "use it as a model as it is, finish it with that version, or remove it"
+            )
+    if plot:
+        from fastopt.tables import plots
+
+        check_output(plot, table)
+        plots.check_format(plot)
+        if out and plot.resolve() == out.resolve():
+            raise ValueError("--plot and --out must be different files")
+
+
+def _earlier(init: Any, settings: Mapping[str, Any]) -> tuple[Network | None, Any]:
+    """The model to carry on, and the part of its encoding that it uses."""
+    if init is None:
+        return None, None
+    network = network_of(init if isinstance(init, MLP) else MLP.load(init))
+    if not network.recipe:
+        raise ValueError(
+            "init must be a model that fit_table or `fastopt train` of this version made"
+        )
+    if fixed := [
+        name for name in ("hidden", "activation", "members") if settings.get(name) is not None
+    ]:
+        raise ValueError(f"{fixed[0]} cannot be chosen with init, whose layers are kept")
+    if not (encoding := network.encoding):
+        return network, None
+    needed = set(needed_columns(network.recipe["features"]))
+    return network, encoding | {"columns": [c for c in encoding["columns"] if c["name"] in needed]}
+
+
+def fit_table(
+    table: Any,
+    target: Any = None,
+    *,
+    time: str | None = None,
+    group: str | None = None,
+    weight: str | None = None,
+    loss: Any = None,
+    effort: str = "default",
+    init: MLP | Place | None = None,
+    task: str | None = None,
+    drop: Any = (),
+    text: Any = (),
+    validation: Any = None,
+    out: Place | None = None,
+    resume: bool = False,
+    plot: Place | None = None,
+    progress: bool | None = None,
+    log: Callable[[str], Any] | None = None,
+    **options: Any,
+) -> MLP:
+    """Train the default model on a data frame, on files or on a dataset. See its `report`.
+
+    time: a column of dates or numbers. Train for rows later than these, and validate on the last.
+    group: a column of ids. Train for new ones, and validate on ids that were held out.
+    weight: a column of sample weights.
+    loss: as for `MLP`. By default the target decides.
+    effort: "fast", "default" or "best".
+    init: a model, or its file, to carry on from.
+    task, drop, text and the options for reading are as for `convert`.
+    validation: a table to validate with, in place of rows held out.
+    out: where to save the model. A checkpoint lies beside it meanwhile, which `resume` finishes.
+    plot: where to draw the loss curves.
+    log: called with each line of what `fastopt train` would say, as `print` could be.
+    options: `hidden`, `activation`, `members`, `dropout`, `optimizer`, `lr`, `weight_decay`,
+        `batch_size`, `epochs`, `patience`, `schedule`, `decay_rate`, `warmup` and `seed`.
+    """
+    say, reading = log or (lambda line: None), {k: options.pop(k) for k in _READING if k in options}
+    if unknown := sorted(options.keys() - Settings.__dataclass_fields__):
+        raise TypeError(f"fit_table has no option {unknown[0]!r}")
+    settings, (start, earlier) = Settings(effort, **options), _earlier(init, options)
+    if loss is not None and task is None:
+        task = "classification" if declared(loss).kind.has_labels else "regression"
+    out, plot = (None if each is None else Path(each) for each in (out, plot))
+    _check_files(table, out, plot, resume)
+    checkpoint = out and checkpoint_of(out)
+    if resume and out and checkpoint:
+        if out.exists() and not checkpoint.exists():
+            sweep_scratch(out.resolve().parent)
+            say(
+                f"{out} is a finished model, and is left as it is. "
+                "To train another in its place, leave out --resume"
+            )
+            return MLP.load(out, loss if isinstance(loss, Loss) else None)
+        say(f"Resuming {checkpoint}" if checkpoint.exists() else "There is no run to resume")
+
+    sources = Sources(table, target, validation, task, drop, text, weight, reading, earlier)
+    with scratch_folder(out.resolve().parent if out else tempfile.gettempdir()) as scratch:
+        data = sources.load(scratch, say, progress)
+        questions: Any = {"task": task, "loss": loss, "time": time, "group": group}
+        held_out = sources.load_validation(data, scratch)
+        experiment = Experiment(
+            data, held_out, scratch, **questions, init=start, seed=settings.seed
+        )
+        say(str(experiment))
+        try:
+            model = train(experiment, settings, checkpoint, say, progress)
+        except (DataError, DivergenceError):
+            if checkpoint:
+                checkpoint.unlink(missing_ok=True)  # it could only fail again
+            raise
+    if out and checkpoint:
+        model.save(out)
+        checkpoint.unlink()
+    if plot and model.report:
+        from fastopt.tables import plots
+
+        plots.draw_curves({settings.optimizer: model.report["history"]}, plot)
+    return model
