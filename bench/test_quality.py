@@ -116,7 +116,8 @@ def test_small_tables(benchmark, scale):
                     predictions(who, train, test, target, task), train, test, target
                 )
         ratios.append(losses[0] / losses[1])
-    case = f"Test loss over CatBoost's on {len(ratios)} small tables ({', '.join(f'{r:.2f}' for r in ratios)})"
+    each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+    case = f"Test loss over CatBoost's on {len(ratios)} small tables ({each})"
     gauge(benchmark, case, lambda: geometric_mean(ratios), "x", 1, 1)
 
 

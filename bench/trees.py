@@ -30,7 +30,7 @@ def for_trees(frames, categories=()):
 
 
 def predictions(who, train, test, target, task, categories=()):
-    """Probabilities in the order of the sorted classes, or values. `who` may be an effort of ours."""
+    """Probabilities of the sorted classes, or values. `who` may be an effort of ours."""
     classifies = task == "classification"
     if who not in (CATBOOST, LIGHTGBM, STOPPED):
         import fastopt as fo

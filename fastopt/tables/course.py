@@ -45,7 +45,10 @@ def _cross_validated(
     settings = [stage.complete(replace(asked, members=1)) for stage in stages]
     curves = []
     for stage, own in zip(stages, settings, strict=True):
-        options = {"validation": stage.held_out(~stage.chosen, as_trained=True), "progress": False}
+        options: Any = {
+            "validation": stage.held_out(~stage.chosen, as_trained=True),
+            "progress": False,
+        }
         curves.append(stage.fit(stage.model(own), own, own.epochs, **options).val_loss)
     best = int(np.argmin(list(map(sum, zip(*curves, strict=False))))) + 1
     scores = []

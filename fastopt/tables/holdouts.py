@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.tables.features.quantities import VALUE, Layout
+from fastopt.tables.features.quantities import VALUE, Layout, are_whole
 from fastopt.tables.read.spelling import DATE, TEXT
 
 SIMILAR, LATER, NEW = "similar rows", "later rows", "new ids"
@@ -36,7 +36,7 @@ def find_group(layout: Layout, cells: np.ndarray) -> str | None:
     for name, column in list(layout.columns.items())[:_MOST_LOOKED_AT]:
         if column["kind"] == DATE or column.get("words") or len(cells) < _FEWEST_ROWS:
             continue
-        if column["kind"] != TEXT and (layout.values([(name, VALUE)], cells[:256]) % 1 > 0).any():
+        if column["kind"] != TEXT and not are_whole(layout.values([(name, VALUE)], cells[:256])):
             continue
         (values,) = layout.values([(name, VALUE)], cells)
         counts = np.unique(values[values > 1], return_counts=True)[1]

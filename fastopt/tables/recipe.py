@@ -26,11 +26,8 @@ RULES: dict[str, tuple[Any, dict[str, Any], float]] = {
 }
 SCHEDULES = "constant", "cosine", "inverse-time", "inverse-sqrt", "exponential", "staircase"
 _DECOUPLED = {"adamw": 0.08, "lion": 0.1}
-_RATES = {
-    "scales": 6.0,
-    "embeddings": 0.2,
-    "numeric_embeddings": 1.5,
-}  # times the rule's own
+# Times the rule's own rate.
+_RATES = {"scales": 6.0, "embeddings": 0.2, "numeric_embeddings": 1.5}
 SMALL_ROWS = 3000  # below this, a tenth of the rows is too few to stop early on
 
 
@@ -105,7 +102,7 @@ class Settings:
         members = effort.members * (2 if rows < SMALL_ROWS else 1) if self.hidden else 1
         self.members = self.members or max(min(members, int(passes // 6)), 1)
         most = min(passes / self.members, effort.rows / rows, effort.epochs)
-        self.epochs = self.epochs or max(round(most), 2)
+        self.epochs = self.epochs or max(round(most), 1)
         self.batch_size = self.batch_size or min(max(2 ** round(math.log2(rows / 200)), 32), 1024)
         self.dropout = (
             (0.15 if classes else 0.04) * bool(self.hidden)

@@ -25,7 +25,9 @@ def cells_of(
     columns: Sequence[Column], width: int, batch: Mapping[str, Any], texts: Mapping[str, Any]
 ) -> np.ndarray:
     """`batch` has float64s, and codes for the `texts`. Cells of no column are zero."""
-    out = np.zeros((width, len(next(iter(batch.values())))), np.float32)
+    rows = len(next(iter(batch.values())))
+    # Columns a power of two apart would compete for cache sets as they are transposed.
+    out = np.zeros((width, rows + 16), np.float32)[:, :rows]
     for column in columns:
         values, at = batch[name := column["name"]], column["cell"]
         if column["kind"] == TEXT:

@@ -67,3 +67,8 @@ class Registers:
     def hide(self, quantity: Quantity, flag: int) -> None:
         """From now on it reads as missing in the rows whose flag is 1."""
         self._known[tuple(quantity)] = self.builder.where(flag, 1, 1, math.nan, self.of(quantity))
+
+
+def are_whole(values: np.ndarray) -> bool:
+    """Or missing. The first few settle it for most columns."""
+    return not any((np.floor(part) < part).any() for part in (values[:256], values))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastopt.tables.features.quantities import Quantity
+from fastopt.tables.features.quantities import Quantity, are_whole
 from fastopt.tables.features.signals import Grouping
 
 FEW_VALUES = 48
@@ -56,7 +56,7 @@ def choose_keys(
 ) -> list[dict[str, Any]]:
     """`names` are categories for certain. Of `numbers`, only whole ones can be."""
     rest, bins = signals, min(FEW_VALUES, signals.shape[1] // 50 + 2)
-    whole = {q: _dense(v) for q, v in numbers.items() if not (v % 1 > 0).any()}
+    whole = {q: _dense(v) for q, v in numbers.items() if are_whole(v)}
     many = {q: codes for q, codes in whole.items() if FEW_VALUES < codes.max() < len(codes) / 1.2}
     keys = [{"of": list(quantity), "use": "embedding"} for quantity in names]
     coded = list(map(_dense, names.values()))
