@@ -9,7 +9,7 @@ GPU_TESTS := $(patsubst %,tests/test_%.py,rules layouts optimizer update recipe 
 KEY_TESTS := $(patsubst %,tests/test_%.py,rules layouts optimizer rows fit embeddings checkpoints formats pickles \
 	loader table_order table_columns)
 FLOOR_TESTS := $(KEY_TESTS) $(patsubst %,tests/test_%.py,update recipe model dataset blocks ewma \
-	stored_files own_rules convert table_limits torch sklearn jax docs)
+	stored_files own_rules convert table_limits fit_table torch sklearn jax docs)
 
 # The CUDA packages exist for Linux only.
 LINUX := $(filter Linux,$(shell uname -s))

@@ -27,9 +27,13 @@ SAVE = (
     np.save(sys.argv[2] + "/y.npy", y)
 """
 )
+# Keeping the rows would cost more than parsing them, so each block's are dropped.
 PARSE = """
-    import sys, pyarrow.csv
-    pyarrow.csv.read_csv(sys.argv[1])
+    import sys, pyarrow as pa, pyarrow.csv
+    with open(sys.argv[1], "rb") as file:
+        options = pyarrow.csv.ReadOptions(column_names=file.readline().decode().split(","))
+        while block := file.read(1 << 24) + file.readline():
+            pyarrow.csv.read_csv(pa.py_buffer(block), options)
 """
 LEARN = (
     POLARS

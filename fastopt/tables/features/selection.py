@@ -13,10 +13,10 @@ from fastopt.tables.features.quantities import Quantity, are_whole
 from fastopt.tables.features.signals import Grouping
 
 FEW_VALUES = 48
-_ID_EVIDENCE, _PAIR_EVIDENCE = 5.0, 3.0  # standard errors
-_SHRINKAGE = 0.4  # of what a key explains, the share that later ones get no credit for
+_ID_EVIDENCE, _PAIR_EVIDENCE = 5.0, 2.0  # standard errors
+_SHRINKAGE = 0.2  # of what a key explains, the share that later ones get no credit for
 _LEAST_GAIN = 0.001  # as a share of the target's variance
-_MOST_PAIRS, _MOST_PARTS, _PART_BINS = 16, 14, 8
+_MOST_PAIRS, _MOST_PARTS, _PART_BINS = 24, 14, 8
 _FEWEST_GROUPS = 100  # a network finds smaller combinations by itself
 
 
