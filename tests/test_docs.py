@@ -21,6 +21,7 @@ def test_examples_run(page, tmp_path, monkeypatch, rng):
     age = rng.integers(18, 80, 4000)
     table = pd.DataFrame({"name": "x", "age": age, "churned": np.where(age > 50, "yes", "no")})
     table.to_csv("customers.csv", index=False)
+    table.assign(age=age[::-1] // 2 + age // 2)[:500].to_csv("later.csv", index=False)
     table[:5].to_csv("new.csv", index=False)
     text, names = page.read_text(), {"__name__": "example"}
     for command in re.findall(r"^fastopt (.*)$", text, re.MULTILINE):

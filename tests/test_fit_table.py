@@ -1,6 +1,8 @@
 """The default model: it needs no hints, leaks nothing, and its scores are true."""
 
 import pickle
+import unicodedata
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastopt as fo
+from fastopt.models.mlp import network_of
 from fastopt.sklearn import TableClassifier, TableRegressor
 from fastopt.tables import sample
 from tests.flights import before_departure
@@ -33,12 +36,34 @@ def houses(rng):
 
 
 @pytest.mark.parametrize("column", ["area", "y"])
-def test_one_wild_cell_moves_nothing(houses, column):
+def test_a_few_wild_cells_move_nothing(houses, column):
     dirty = houses.copy()
-    dirty.loc[[17, 18, 19], column] = 99_999_999
-    model = fast(dirty)
+    dirty.loc[17:45, column] = 99_999_999
+    with pytest.warns(match="29 targets, such as 1e") if column == "y" else nullcontext():
+        model = fast(dirty)
     assert rmse(model.predict(houses), houses.y) < 8
     assert 0 < model.predict({"area": 1e9, "x": -1e9})[0] <= houses.y.max() + 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rare_group_with_huge_targets_is_kept(rng):
+    frame = pd.DataFrame(
+        {"kind": rng.choice(list("abcd"), 10_000), "y": rng.normal(100, 10, 10_000)}
+    )
+    frame.loc[:19, ["kind", "y"]] = "enterprise", 50_000
+    assert fast(frame).predict(frame[:1])[0] == pytest.approx(50_000, rel=0.15)
+
+
+def test_init_takes_a_boolean_target(houses):
+    frame = houses.assign(y=houses.y > 350)
+    carried = fast(frame, init=fast(frame, epochs=1), epochs=1)
+    assert (carried.predict(frame) == frame.y).mean() > 0.95
+
+
+def test_a_long_tail_is_not_taken_for_wild(rng):
+    claims = rng.lognormal(0, 2, 200_000) * (rng.random(200_000) < 0.003)
+    model = fast(fo.Dataset(rng.random(200_000), claims), None, task="regression", epochs=1)
+    assert network_of(model).recipe["bounds"][1] == claims.max()
 
 
 def test_a_plain_model_on_a_converted_table_is_not_blinded_either(houses, convert):
@@ -106,7 +131,9 @@ def test_free_text(rng, convert):
     model = fast(frame[:10_000])
     assert model.evaluate(frame[10_000:])["auc"] > 0.88
     assert_allclose(
-        model.predict_proba({"note": frame.note[0].upper()}), model.predict_proba(frame)[:1], 1e-5
+        model.predict_proba({"note": unicodedata.normalize("NFD", frame.note[0].upper())}),
+        model.predict_proba(frame)[:1],
+        1e-5,
     )
     data, plain = convert(frame, "y"), fo.MLP([32, 1])
     fo.fit(plain, fo.Adam(plain.params, 0.01), fo.Loader(data, 100), 3)
@@ -130,7 +157,7 @@ def test_weights_and_losses(rng):
     assert weighted.predict({"x": 0.5})[0] == pytest.approx(5000 * 1.25, rel=0.04)
     assert weighted.evaluate(frame)["rmse"] == pytest.approx(5000 * 0.433, rel=0.05)
     frame["y"] = 5000 * rng.exponential(1 + frame.x)
-    for loss, expected in ((fo.losses.quantile(0.9), 2.303), ("gamma", 1), ("poisson", 1)):
+    for loss, expected in (("quantile:0.9", 2.303), ("gamma", 1), ("poisson", 1)):
         model = fast(frame, loss=loss, drop="w")
         assert model.predict({"x": 0.5})[0] == pytest.approx(7500 * expected, rel=0.08)
         assert (found := model.evaluate(frame))["loss"] < found["baseline_loss"]

@@ -60,9 +60,16 @@ def test_dicts_and_small_frames_equal_the_table(model):
     as_json = json.loads(frame.to_json(orient="records", date_format="iso", double_precision=15))
     for at in range(0, 300, 7):
         one = frame[at : at + 1]
-        for row in (records[at], as_json[at], one, pl.from_pandas(one), one.to_dict("list")):
+        for row in (
+            records[at],
+            as_json[at],
+            one,
+            pl.from_pandas(one),
+            one.to_dict("list"),
+            frame.iloc[at],
+        ):
             assert_allclose(model.predict_proba(row), expected[at : at + 1], atol=1e-5)
-    for count in (20, 300):
+    for count in (0, 20, 300):
         assert_array_equal(model.predict(records[:count]), model.predict(frame)[:count])
     respelt = {name.upper(): value for name, value in records[0].items()} | {
         "USER": str(frame.user[0])

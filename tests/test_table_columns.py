@@ -280,3 +280,13 @@ def test_pandas_own_types_mean_the_same_in_its_files(convert, tmp_path):
     assert_same(convert(tmp_path / "parts"), convert(frame))
     frame = frame.assign(band=pd.cut(np.arange(40), 3), year=pd.Categorical(months.asfreq("Y")))
     assert_same(convert(frame.to_csv(index=False), like=convert(frame)), convert(frame))
+
+
+def test_ids_that_float64_would_merge_are_categories(convert, tmp_path):
+    frame = pd.DataFrame(
+        {"id": 2**60 + np.arange(40) % 4, "ns": 2**60 + np.arange(40) * 10**9, "label": LABELS}
+    )
+    for table in (*three_ways(frame, tmp_path), frame.to_csv(index=False)):
+        data = convert(table)
+        assert kinds(data) == {"id": "text", "ns": "number"}
+        assert_array_equal(data[:4][0][:, :4], np.eye(4))

@@ -30,18 +30,6 @@ def _activation(text: str) -> str:
     return text
 
 
-def _loss(text: str) -> Any:
-    from fastopt.models.architecture import LOSSES
-
-    name, *settings = text.split(":")
-    if name not in LOSSES:
-        raise argparse.ArgumentTypeError(f"expected one of {', '.join(LOSSES)}, got {name!r}")
-    try:
-        return LOSSES[name](*map(float, settings))
-    except (TypeError, ValueError) as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
 def _several(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     def comma_separated(text: str) -> list[Any]:
         return [kind(part.strip()) for part in text.split(",")]
@@ -156,7 +144,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--group", metavar="COLUMN", help="train for new ids in this column")
     parser.add_argument("--init", type=Path, metavar="MODEL", help="carry on from this model")
     parser.add_argument(
-        "--loss", type=_loss, help="such as poisson, huber or quantile:0.9; default: by the target"
+        "--loss", help="such as poisson, huber or quantile:0.9; default: by the target"
     )
     group = _training(parser)
     group.add_argument("--members", type=positive, help="networks whose scores are averaged")

@@ -34,7 +34,9 @@ def run(args: Namespace) -> None:
             predicted = (
                 model.predict_proba(rows) if labels_of(network) else model.predict(rows).ravel()
             )
-            plots.draw_errors(predicted, y.ravel(), result.get("importance"), args.plot)
+            plots.draw_errors(
+                predicted, y.ravel(), labels_of(network), result.get("importance"), args.plot
+            )
             print(f"Wrote {args.plot}", file=out)
     if args.json:
         print_json(result)

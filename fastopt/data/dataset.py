@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64
 
 from fastopt.data._convert import converted
 from fastopt.data._gather import Source, gather
@@ -27,7 +26,6 @@ from fastopt.support.ranges import whole
 Stage = tuple[int, int, str | None]
 
 _COPY_BYTES = 1 << 24
-_HASHED_BYTES = 1 << 20
 _FIRST = operator.itemgetter(0)
 _PICKLED = ("_rows", "_stages", "metadata", "encoding", "has_ids")
 
@@ -244,6 +242,11 @@ class Dataset:
         return sum(s.array.nbytes for s, m in zip(self.sources, self._mappings, strict=True) if m)
 
     @property
+    def stages(self) -> tuple[Stage, ...]:
+        """The splits that chose its rows, latest first."""
+        return self._stages
+
+    @property
     def scattered(self) -> bool:
         """Whether this is part of a shuffled split."""
         return any(key for _, _, key in self._stages)
@@ -320,28 +323,6 @@ class Dataset:
             if mapping:
                 mapping.check()
                 self.sources[at].check()
-
-    def fingerprint(self, known: dict[int, str]) -> str:
-        """Changes with any value of the underlying arrays. `known` spares hashing one twice."""
-        for source in self.sources:
-            if id(source) not in known:
-                known[id(source)] = self._digest_of(source)
-        parts = self._rows, self._stages, [known[id(source)] for source in self.sources]
-        return xxh3_64(repr(parts).encode()).hexdigest()
-
-    def _digest_of(self, source: Source) -> str:
-        if (matrix := source.matrix) is not None:
-            return storage.digest([matrix.shape, matrix.indptr, matrix.indices, matrix.data])
-        if source.program is not None:
-            return storage.digest([self._digest_of(through(source, None)), source.program.arrays])
-        digest = xxh3_64(f"{source.dtype} {source.shape}".encode())
-        rows, size = len(source.array), _HASHED_BYTES // max(source.row_bytes, 1) + 1
-        order, buffer = Order(rows), np.empty((size, *source.shape), source.dtype)
-        for start in range(0, rows, size):
-            with self.pager.reading(rows):
-                gather((source,), order, start, count := min(size, rows - start), [buffer])
-            digest.update(buffer[:count].reshape(-1).view(np.uint8).data)
-        return digest.hexdigest()
 
     def __copy__(self) -> "Dataset":
         twin = object.__new__(type(self))

@@ -23,10 +23,10 @@ from fastopt.support.services import service
 
 def _is_table(given: Any) -> bool:
     if isinstance(given, list | tuple):
-        return bool(given) and isinstance(given[0], str | os.PathLike | Mapping)
+        return not given or isinstance(given[0], str | os.PathLike | Mapping)
     if isinstance(given, str | os.PathLike):
         return not os.fspath(given).endswith(".npy")
-    return isinstance(given, Mapping) or hasattr(given, "columns")
+    return hasattr(given, "keys") or hasattr(given, "columns")
 
 
 def _of_the_network(name: str, doc: str) -> Any:

@@ -1,19 +1,53 @@
-"""The weight average of rows that have not moved lately.
+"""The average of the weights: putting it in their place, and bringing it up to date.
 
 A step with `Rows` averages only those rows, and notes their step. Every other row has stood still
 since its own, so its average is worked out when it is next needed.
 """
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from fastopt.optim.functional import update
 from fastopt.optim.state import GroupState
+from fastopt.optim.transfer import swapped_in
 from fastopt.rules.definition import Numbers, Rule, Slot
 from fastopt.runtime._views import layout_of
 from fastopt.runtime.devices import device_for
 from fastopt.smoothing import towards, weight_since
+
+Pairs = Sequence[tuple[Any, Any]]
+INSIDE = "cannot step inside `with optimizer.averaged()`"
+
+
+class Averaging:
+    """For an optimizer that has a `lock`. It must not step while `_averaging`."""
+
+    _averaging = False
+    lock: Any
+
+    @property
+    def averages(self) -> bool:
+        raise NotImplementedError
+
+    def _averages_by_device(self) -> list[Pairs]:
+        """(parameter, its average), for those that have taken a step."""
+        raise NotImplementedError
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Put the `ema` average in the parameters for a block, then restore them bit for bit."""
+        if not self.averages:
+            raise ValueError("there is no average: make the optimizer with ema=, such as 0.999")
+        with self.lock:
+            outer, self._averaging = self._averaging, True
+            try:
+                with swapped_in(*self._averages_by_device()):
+                    yield
+            finally:
+                self._averaging = outer
 
 
 def catch_up_coefficients(step: int, lr: float = 0.0, store: bool = False) -> Numbers:

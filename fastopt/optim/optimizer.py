@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any
 
@@ -10,13 +9,12 @@ import numpy as np
 
 from fastopt.kernels.update._worklist import Worklist
 from fastopt.kernels.update.rows import Rows
-from fastopt.optim.averages import current_average
+from fastopt.optim.averages import INSIDE, Averaging, Pairs, current_average
 from fastopt.optim.clip import Clip
 from fastopt.optim.functional import configure, run
 from fastopt.optim.state import GroupState, check_params
 from fastopt.optim.structure import Structure, is_container
-from fastopt.optim.transfer import swapped_in
-from fastopt.rules.definition import AVERAGE, Rule
+from fastopt.rules.definition import Rule
 from fastopt.schedules import Schedule
 from fastopt.support import owners
 from fastopt.support.fixed import Fixed, FixedError
@@ -72,7 +70,7 @@ def _is_group(entry: Any) -> bool:
     return isinstance(entry, Mapping) and "params" in entry
 
 
-class Optimizer:
+class Optimizer(Averaging):
     """Updates `params` in place by `rule`.
 
     `params` is an array, lists and dicts of arrays, or a list of groups: dicts that hold
@@ -87,7 +85,6 @@ class Optimizer:
     weight_decay, decoupled_weight_decay, maximize: as in torch.
     """
 
-    _averaging = False
     _settings: Mapping[str, Any] = {}
     clip: Clip | None = None
     rule = Fixed[Rule]()
@@ -144,29 +141,18 @@ class Optimizer:
         """With `clip_norm`, the steps that were skipped because their norm was not finite."""
         return self.clip.skipped if self.clip else 0
 
-    @contextmanager
-    def averaged(self) -> Iterator[None]:
-        """Put the `ema` average in the parameters for a block, then restore them bit for bit."""
-        groups = [group for group in self.groups if AVERAGE in group.variant.slots]
-        if not groups:
-            raise ValueError("there is no average: make the optimizer with ema=, such as 0.999")
-        with self.lock:
-            pairs = [
-                (g.params[at], current_average(g.state, at, g.params[at], g.settings["ema"]))
-                for g in groups
-                for at, steps in enumerate(g.state.steps())
-                if steps
-            ]
-            outer, self._averaging = self._averaging, True
-            try:
-                with swapped_in(pairs):
-                    yield
-            finally:
-                self._averaging = outer
+    def _averages_by_device(self) -> list[Pairs]:
+        pairs = [
+            (g.params[at], current_average(g.state, at, g.params[at], g.settings["ema"]))
+            for g in self.groups
+            if g.variant.averages
+            for at in np.flatnonzero(g.state.steps()).tolist()
+        ]
+        return [pairs]
 
     @property
     def averages(self) -> bool:
-        return any(AVERAGE in group.variant.slots for group in self.groups)
+        return any(group.variant.averages for group in self.groups)
 
     @property
     def rate_sources(self) -> list[Any]:
@@ -240,7 +226,7 @@ class Optimizer:
     def worklist(self, grads_by_group: list[list[Any]]) -> Worklist:
         """The next step's work, not yet run."""
         if self._averaging:
-            raise RuntimeError("cannot step inside `with optimizer.averaged()`")
+            raise RuntimeError(INSIDE)
         worklist = Worklist()
         for at, group in enumerate(self.groups):
             lr, grads = self._lr if group._lr is None else group._lr, grads_by_group[at]

@@ -11,6 +11,7 @@ from fastopt.tables.encode.vocabulary import (
     FIRST_CODE,
     UNKNOWN_CODE,
     Vocabulary,
+    normal,
     pack_texts,
     unpack_texts,
 )
@@ -90,9 +91,10 @@ def relabelling(old: Mapping[str, Any], new: Mapping[str, Any]) -> np.ndarray | 
         raise ValueError(f"init is a model for {old['task']}, but this target is for {new['task']}")
     if old["classes"] == new["classes"]:
         return None
-    known = list(map(str, old["classes"]))
-    if unknown := [label for label in new["classes"] if str(label) not in known]:
+    known = [normal(str(label)) for label in old["classes"]]
+    if unknown := [label for label in new["classes"] if normal(str(label)) not in known]:
         raise ValueError(
-            f"the target has the class {unknown[0]!r}, which init never saw: train anew"
+            f"the target {new['name']!r} has the class {unknown[0]!r}, which init never saw "
+            f"in its target {old['name']!r}: train anew"
         )
-    return np.array([known.index(str(label)) for label in new["classes"]], float)
+    return np.array([known.index(normal(str(label))) for label in new["classes"]], float)

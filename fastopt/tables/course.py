@@ -1,6 +1,7 @@
 """The course of the default training: learn while rows are held out, score, then use those too."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -64,6 +65,19 @@ def _cross_validated(
     }
 
 
+def _warn_of_wild_targets(experiment: Experiment, stage: Stage) -> None:
+    if not stage.bounds:
+        return
+    y = experiment.sample.y[stage.chosen & (experiment.sample.weights > 0)].astype(float)
+    if len(wild := y[y != y.clip(*stage.bounds)]):
+        warnings.warn(
+            f"{len(wild):,} targets, such as {wild[0]:g}, lie far from all others and no column "
+            f"explains them, so they were brought within {stage.bounds[0]:g} to "
+            f"{stage.bounds[1]:g}. If they are real, name the loss, as with --loss squared",
+            stacklevel=4,
+        )
+
+
 def train(
     experiment: Experiment,
     asked: Settings,
@@ -112,11 +126,7 @@ def train(
         stage = Stage(experiment, everything)
         settings = stage.complete(asked)
         stage.fit(model := stage.model(settings), settings, best, progress=False)
-    elif (
-        _FINISH_EPOCHS
-        and holdouts
-        and (len(masks) > 1 or (~stage.chosen).sum() > _WORTH_ADDING * rows)
-    ):
+    elif holdouts and (len(masks) > 1 or (~stage.chosen).sum() > _WORTH_ADDING * rows):
         more = max(round(epochs * _FINISH_EPOCHS), 1)
         say(f"Finishing on all {rows:,} rows, for {more} epochs")
         stage = Stage(experiment, everything, stage)
@@ -125,6 +135,7 @@ def train(
         model = stage.model(last, network_of(model))
         stage.fit(model, replace(last, seed=settings.seed + 1), more, progress=progress)
 
+    _warn_of_wild_targets(experiment, stage)
     network = network_of(model)
     network.absorb_target_scaling()
     assert network.recipe

@@ -85,8 +85,8 @@ class Experiment:
         names = Names(list(self.layout.columns), [])
         if not (places := names.places(str(name))):
             raise ValueError(
-                f"the {what} must be a column whose values vary and, if they are text, repeat; "
-                f"the data has {names.lacking(str(name))}"
+                f"for {what}=, the features have {names.lacking(str(name))}. The target, constants "
+                "and text that never repeats are not among them"
             )
         return names.all[places[0]]
 
@@ -115,7 +115,7 @@ class Experiment:
         y, weights = sample.y[chosen], sample.weights[chosen]
         if not weights.any():
             raise ValueError("every training row has the weight 0")
-        problem.measure(y, weights)
+        problem.measure(sample, chosen)
         y = sample.y.clip(*problem.bounds) if problem.bounds else sample.y
         if (features := self._inherited) is None:
             signals = fit_signals(y[chosen], problem.classes, weights)

@@ -55,7 +55,11 @@ def _by_tenths(predicted: np.ndarray, values: np.ndarray) -> tuple[list[float], 
 
 
 def draw_errors(
-    predicted: np.ndarray, y: np.ndarray, importance: Mapping[str, float] | None, path: Path
+    predicted: np.ndarray,
+    y: np.ndarray,
+    labels: list[Any],
+    importance: Mapping[str, float] | None,
+    path: Path,
 ) -> None:
     """Calibration for probabilities, which have two axes; residuals for other predictions."""
     figure = Figure(figsize=(11 if importance else 6, 4.6), layout="constrained")
@@ -67,9 +71,9 @@ def draw_errors(
         ends = [np.min(marks), np.max(marks)]
         axes.plot(ends, ends, color="grey", linewidth=1)
         axes.plot(*marks, "o-")
-        event = "the second class" if binary else "the predicted class"
+        event = repr(labels[1]).replace("$", r"\$") if binary else "the predicted class"
         axes.set(
-            title="Calibration", xlabel=f"probability of {event}", ylabel="how often it was right"
+            title="Calibration", xlabel=f"probability of {event}", ylabel="how often it was so"
         )
     else:
         axes.plot(predicted[:5000], (y - predicted)[:5000], ".", markersize=2, alpha=0.3)

@@ -17,11 +17,13 @@ from fastopt.tables.records import MOST_ROWS, Records, Unusual, as_table
 
 def _rows_of(table: Any) -> list[Any] | None:
     """As dicts, if that is what they are or if there are few."""
+    if hasattr(table, "to_dict") and getattr(table, "ndim", 2) == 1:  # a row of a pandas frame
+        return [table.to_dict()]
     if isinstance(table, Mapping):
         if not isinstance(next(iter(table.values()), None), list | tuple | np.ndarray):
             return [table]
     elif isinstance(table, list | tuple):
-        return list(table) if isinstance(table[0], Mapping) else None
+        return list(table) if not table or isinstance(table[0], Mapping) else None
     elif 0 < getattr(table, "shape", (0,))[0] <= MOST_ROWS and len(set(table.columns)) == len(
         table.columns
     ):
@@ -35,6 +37,8 @@ def _rows_of(table: Any) -> list[Any] | None:
 
 def _cells(network: Network, table: Any, reading: Mapping[str, Any]) -> Iterator[np.ndarray]:
     encoder, rows = encoder_of(network), _rows_of(table)
+    if rows == []:
+        return iter(())
     is_frame = hasattr(table, "columns")
     if rows and not reading and len(rows) <= MOST_ROWS:
         if network.helpers.get("records for") is not encoder:

@@ -10,13 +10,16 @@ from fastopt.models.architecture import Architecture
 from fastopt.models.loss import Loss
 from fastopt.models.network import Network
 from fastopt.models.standardize import Scaling
+from fastopt.tables.bounds import Bounds, tame_range
 from fastopt.tables.classes import looks_like_classes
-
-Bounds = tuple[float, float]
+from fastopt.tables.sample import Sample
 
 
 def declared(loss: Any) -> Loss:
-    return Architecture.checked([1, 2], loss, "relu", "float32").loss
+    """From a `Loss`, or a name that any settings follow, as in "quantile:0.9"."""
+    name, *settings = loss.split(":") if isinstance(loss, str) else (loss,)
+    found = Architecture.checked([1, 2], name, "relu", "float32").loss
+    return found(*map(float, settings)) if settings else found
 
 
 def _count_classes(data: Dataset, task: str | None) -> int:
@@ -37,17 +40,6 @@ def _count_classes(data: Dataset, task: str | None) -> int:
     return max(int(max(seen)) + 1, 2) if task or few else 0
 
 
-def _fences(y: np.ndarray) -> tuple[float, float]:
-    """Far enough out that only a wild value lies beyond, and not a long tail."""
-    values = np.sort(y.ravel())
-    at = len(values) // 500 + 1
-    low, high = (values[at], values[-1 - at]) if len(values) > 20 else (values[0], values[0])
-    if low == high:
-        return float(values[0]), float(values[-1])
-    kept = values[(values >= low - 5 * (high - low)) & (values <= high + 5 * (high - low))]
-    return float(kept[0]), float(kept[-1])
-
-
 class Problem:
     """The loss and the outputs. A regression's scale and bounds come from training rows."""
 
@@ -55,6 +47,7 @@ class Problem:
         self, data: Dataset, task: str | None, loss: Any = None, init: Network | None = None
     ) -> None:
         self.classes = init.task.classes(init.outputs) if init else _count_classes(data, task)
+        self._named = loss is not None
         loss = loss or (init and init.loss)
         self._known = init.recipe["bounds"] if init and init.recipe else None
         self.loss = loss or (
@@ -74,16 +67,21 @@ class Problem:
     def __str__(self) -> str:
         return f"classification into {self.classes} classes" if self.classes else "regression"
 
-    def bounds_of(self, y: np.ndarray) -> Bounds | None:
-        """Which predictions are kept within."""
-        ends = [] if self.classes else [*_fences(y.astype(float)), *(self._known or ())]
-        return (min(ends), max(ends)) if ends else None
-
-    def measure(self, y: np.ndarray, weights: np.ndarray) -> None:
+    def bounds_of(self, sample: Sample, chosen: np.ndarray) -> Bounds | None:
+        """A loss that the user has named gets every target as it is."""
         if self.classes:
+            return None
+        rows = chosen & (sample.weights > 0)
+        y = sample.y[rows].astype(float)
+        own = (y.min(), y.max()) if self._named else tame_range(y, sample.cells[rows])
+        ends = [*map(float, own), *(self._known or ())]
+        return min(ends), max(ends)
+
+    def measure(self, sample: Sample, chosen: np.ndarray) -> None:
+        self.bounds = self.bounds_of(sample, chosen)
+        if not self.bounds:
             return
-        self.bounds = self.bounds_of(y[weights > 0])
-        assert self.bounds
+        y, weights = sample.y[chosen], sample.weights[chosen]
         y = y.reshape(len(y), -1).astype(float).clip(*self.bounds)
         center = np.average(y, axis=0, weights=weights)
         # One spread for all outputs, so that the loss is the real one times a constant.

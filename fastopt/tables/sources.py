@@ -1,7 +1,7 @@
 """What a user gives to train on, as datasets. Tables are converted into a scratch folder."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -62,7 +62,7 @@ def describe(data: Dataset) -> Iterable[str]:
 
 @dataclass
 class Sources:
-    """`earlier` is the encoding of a model that is to carry on."""
+    """`earlier` is the encoding of a model to carry on, and `also` has other columns to read."""
 
     table: Any
     target: Any = None
@@ -73,6 +73,7 @@ class Sources:
     weight: str | None = None
     reading: Mapping[str, Any] = field(default_factory=dict)
     earlier: Mapping[str, Any] | None = None
+    also: Sequence[str] = ()
 
     def load(self, scratch: Path, say: Callable[[str], Any], progress: bool | None) -> Dataset:
         check_task(self.task)
@@ -89,7 +90,14 @@ class Sources:
         options = options_like(earlier["reading"], given) if earlier else ReadOptions(**given)
         task = self.task or (earlier["target"]["task"] if earlier else None)
         plan = Plan(
-            self.table, str(target), as_list(self.drop), task, options, self.weight, earlier
+            self.table,
+            str(target),
+            as_list(self.drop),
+            task,
+            options,
+            self.weight,
+            earlier,
+            self.also,
         )
         say("\n".join(describe(data := carry_out(plan, scratch / "data", progress=progress))))
         return data

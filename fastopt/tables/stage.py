@@ -50,7 +50,7 @@ class Stage:
                 "last": max(float(np.nanmax(moments)), time.get("last", -np.inf))
             }
         self.inputs = Inputs(self.features, experiment.layout)
-        self.bounds = problem.bounds_of(sample.y[chosen & (sample.weights > 0)])
+        self.bounds = problem.bounds_of(sample, chosen)
         whole = read_through(
             Inputs(self.features, experiment.layout, by_fold), stored, self._labels(stored)
         )

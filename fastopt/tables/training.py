@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from fastopt.models.errors import DataError
-from fastopt.models.loss import Loss
 from fastopt.models.mlp import MLP, network_of
 from fastopt.models.network import Network
 from fastopt.support import storage
@@ -119,8 +118,8 @@ def fit_table(
     if unknown := sorted(options.keys() - Settings.__dataclass_fields__):
         raise TypeError(f"fit_table has no option {unknown[0]!r}")
     settings, (start, earlier) = Settings(effort, **options), _earlier(init, options)
-    if loss is not None and task is None:
-        task = "classification" if declared(loss).kind.has_labels else "regression"
+    if (loss := None if loss is None else declared(loss)) and task is None:
+        task = "classification" if loss.kind.has_labels else "regression"
     out, plot = (None if each is None else Path(each) for each in (out, plot))
     _check_files(table, out, plot, resume)
     checkpoint = out and checkpoint_of(out)
@@ -131,10 +130,11 @@ def fit_table(
                 f"{out} is a finished model, and is left as it is. "
                 "To train another in its place, leave out --resume"
             )
-            return MLP.load(out, loss if isinstance(loss, Loss) else None)
+            return MLP.load(out, loss)
         say(f"Resuming {checkpoint}" if checkpoint.exists() else "There is no run to resume")
 
-    sources = Sources(table, target, validation, task, drop, text, weight, reading, earlier)
+    also = [str(name) for name in (time, group) if name is not None]
+    sources = Sources(table, target, validation, task, drop, text, weight, reading, earlier, also)
     with scratch_folder(out.resolve().parent if out else tempfile.gettempdir()) as scratch:
         data = sources.load(scratch, say, progress)
         questions: Any = {"task": task, "loss": loss, "time": time, "group": group}

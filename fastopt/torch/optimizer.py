@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any, ClassVar
@@ -13,9 +12,9 @@ import torch
 from fastopt.kernels.update._worklist import Worklist
 from fastopt.kernels.update.launchers import launcher_for
 from fastopt.kernels.update.variant import Variant
+from fastopt.optim.averages import INSIDE, Averaging, Pairs
 from fastopt.optim.clip import Clip
 from fastopt.optim.functional import configure_given, run
-from fastopt.optim.transfer import swapped_in
 from fastopt.rules.definition import AVERAGE, Rule
 from fastopt.support.locks import give_lock
 from fastopt.support.ranges import NON_NEGATIVE
@@ -42,7 +41,7 @@ class _Names:
         return repr(names[index]) if names else f"{index} of group {self._number}"
 
 
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(Averaging, torch.optim.Optimizer):
     """Subclass it with a `rule` to bring one of your own to torch; settings are keywords.
 
     Beside the rule's settings it takes `clip_norm`, `ema`, `state_dtype` and
@@ -55,7 +54,6 @@ class Optimizer(torch.optim.Optimizer):
     _clips: tuple[Clip, ...] = ()
     _partition: tuple[Any, ...] = ()
     _zero_watch: Any = None  # until the first step
-    _averaging = False
     _in_parts = False  # the last step had shards, or several devices
     lock: Any
 
@@ -148,7 +146,7 @@ class Optimizer(torch.optim.Optimizer):
                 loss = closure()
         with self.lock:
             if self._averaging:
-                raise RuntimeError("cannot step inside `with optimizer.averaged()`")
+                raise RuntimeError(INSIDE)
             clipped = self._max_norm() is not None
             try:
                 worklist = (
@@ -255,12 +253,12 @@ class Optimizer(torch.optim.Optimizer):
         if parts:
             shards.join_norms(parts)
 
-    @contextmanager
-    def averaged(self) -> Iterator[None]:
-        """Put the `ema` average in the parameters for a block, then restore them bit for bit."""
+    @property
+    def averages(self) -> bool:
+        return any(group.get("ema") is not None for group in self.param_groups)
+
+    def _averages_by_device(self) -> list[Pairs]:
         groups = [group for group in self.param_groups if group.get("ema") is not None]
-        if not groups:
-            raise ValueError("there is no average: make the optimizer with ema=, such as 0.999")
         if self._partition:
             raise RuntimeError("under ZeroRedundancyOptimizer, no rank holds the whole average")
         pairs = defaultdict(list)
@@ -271,13 +269,7 @@ class Optimizer(torch.optim.Optimizer):
                 pairs[param.device].append(
                     (shards.local(param), shards.local(self.state[param][AVERAGE]))
                 )
-        with self.lock:
-            outer, self._averaging = self._averaging, True
-            try:
-                with swapped_in(*pairs.values()):
-                    yield
-            finally:
-                self._averaging = outer
+        return list(pairs.values())
 
     def state_dict(self) -> dict[str, Any]:
         """In torch's layout, so that its optimizers load it. 8-bit state is decoded."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from fastopt.data.dataset import Dataset
+from fastopt.data.fingerprint import fingerprint_of
 from fastopt.models.network import Network
 from fastopt.models.stored import state_of
 from fastopt.rules.definition import Rule
@@ -80,8 +81,8 @@ def fingerprint(run: Run, validation: Dataset | None, options: Mapping[str, Any]
         "clip_norm": optimizer["clip"] and optimizer["clip"]["max_norm"],
         **{key: loader[key] for key in ("rows", "batch_size", "seed", "shuffle", "drop_last")},
         "shuffle mode and buffer_bytes": list(run.loader.asked_for),
-        "data": run.loader.dataset.fingerprint(hashed),
-        "validation data": validation and validation.fingerprint(hashed),
+        "data": fingerprint_of(run.loader.dataset, hashed),
+        "validation data": validation and fingerprint_of(validation, hashed),
         **options,
         **dict(zip(START, start, strict=True)),
     }

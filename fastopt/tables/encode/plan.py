@@ -14,7 +14,10 @@ from fastopt.tables.read.table import Table, Wanted
 
 
 class Plan:
-    """The columns of an `earlier` encoding are read as they were then, and none is left out."""
+    """The columns of an `earlier` encoding are read as they were then, and none is left out.
+
+    Beside them, only those named in `also` are read.
+    """
 
     def __init__(
         self,
@@ -25,6 +28,7 @@ class Plan:
         options: ReadOptions,
         weight: str | None = None,
         earlier: Mapping[str, Any] | None = None,
+        also: Sequence[str] = (),
     ) -> None:
         check_task(task)
         self._options, self._task = options, task
@@ -42,6 +46,9 @@ class Plan:
                 )
             known[self.weight] = Spelling(NUMBER)
         names = self._choose_columns(sources, drop, known)
+        if earlier:
+            wanted = {*known, *map(first.name_of, also), self._target}
+            names = [name for name in names if name in wanted]
         samples = [Sample(source, names, options, sources, known) for source in sources]
         if self._target not in known:
             judge = next((each for each in samples if each.has_values(self._target)), samples[0])

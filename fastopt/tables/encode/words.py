@@ -14,7 +14,9 @@ _FEW_TEXTS = 32
 
 def _split(texts: Any) -> tuple[Any, np.ndarray]:
     """Every word, and the row that it comes from."""
-    start = pc.utf8_lower(pc.utf8_slice_codeunits(texts, 0, _MOST_CHARACTERS))
+    start = pc.utf8_lower(
+        pc.utf8_normalize(pc.utf8_slice_codeunits(texts, 0, _MOST_CHARACTERS), "NFKC")
+    )
     lists = pc.split_pattern_regex(start, r"[^\pL\pN\pM]+")
     words, rows = pc.list_flatten(lists), pc.list_parent_indices(lists)
     kept = pc.greater(pc.binary_length(words), 0)

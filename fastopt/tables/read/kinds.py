@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastopt.tables.read import spelling as sp
 from fastopt.tables.read.cells import as_texts, kind_of
@@ -18,6 +19,7 @@ from fastopt.tables.read.table import Hints, Table
 
 _SAMPLE_CELLS = 60_000
 _LONGEST = 200  # no number or date is longer, so the rest of a text tells nothing more
+_LONG = re.compile(r"(-?\d{16,})(?:\.0+)?", re.ASCII)
 _HAS_MARK = re.compile(r"\d[.,]\d")
 
 
@@ -48,6 +50,7 @@ class Sample:
             if self._places[name] >= source.width:
                 found = [other.constants.get(other.place(name)) for other in others]
                 self._values[name] = self._distinct(name, pa.array(found, pa.string()))
+        self._long = self._long_integers([name for name in names if name not in known])
         headings = [source.name_of(name) for name in self._values]
         repeated = all(map(list.__contains__, self._values.values(), headings))
         if len(headings) > 1 and repeated and source.delimiter and not has_numbers(headings):
@@ -85,6 +88,22 @@ class Sample:
                     return
             names, done = [name for name in names if name in waiting], wanted
 
+    def _long_integers(self, names: list[str]) -> set[str]:
+        """The columns whose first values would not stay distinct as float64s, and so are ids."""
+        typed = [n for n in names if self._type(n) in (pa.int64(), pa.uint64())]
+        found = {
+            name: [int(m[1]) for m in map(_LONG.fullmatch, self._values.get(name, ())) if m]
+            for name in names
+        }
+        if typed and self.source.declares(self._places[typed[0]]):
+            pieces: Any = self.source.pieces([self._places[n] for n in typed], Hints(), ahead=False)
+            with closing(pieces):
+                for name, column in zip(typed, next(pieces, (0, ()))[1], strict=False):
+                    ends = pc.min_max(column).as_py().values()
+                    if max(abs(end or 0) for end in ends) > 2**53:
+                        found[name] = column.drop_null().unique().to_pylist()
+        return {name for name, own in found.items() if len(set(map(float, own))) < len(set(own))}
+
     def has_values(self, name: str) -> bool:
         return bool(self._values.get(name, True))
 
@@ -99,7 +118,8 @@ class Sample:
                 f"column {name!r} of {self.source.label} has type {self._type(name)}, which cannot "
                 f"be read as a {kind or 'feature'}: convert it, or leave it out with --drop"
             )
-        if kind == TEXT or (not kind and self.is_categorical(name) and self.has_values(name)):
+        declared = self.is_categorical(name) and self.has_values(name)
+        if kind == TEXT or (not kind and (declared or name in self._long)):
             return Spelling(TEXT)
         if stored != TEXT:
             return Spelling(kind or stored, known.form if known and kind == DATE != stored else "")
