@@ -35,6 +35,17 @@ def _has_stalled(history: History) -> bool:
     return stale >= max(best // 2, 2) and stale * history.steps >= 200 * len(history.loss)
 
 
+def _fitted_to_few(
+    stage: Stage, settings: Settings, epochs: int, **options: Any
+) -> tuple[MLP, History]:
+    """Smooths labels by Laplace's rule: n rows cannot make anything surer than 1/n."""
+    problem = stage.experiment.problem
+    smoothing = 0 if problem.is_named else min(problem.classes / stage.rows, 0.02)
+    model = stage.model(settings, smoothing=smoothing)
+    history = stage.fit(model, settings, epochs, progress=False, **options)
+    return stage.model(settings, network_of(model)), history
+
+
 def _cross_validated(
     experiment: Experiment, asked: Settings, rows: int
 ) -> tuple[int, dict[str, float]]:
@@ -44,17 +55,16 @@ def _cross_validated(
     folds[order] = np.arange(rows) % _FOLDS
     stages = [Stage(experiment, folds != fold) for fold in range(_FOLDS)]
     settings = [stage.complete(replace(asked, members=1)) for stage in stages]
-    curves = []
-    for stage, own in zip(stages, settings, strict=True):
-        options: Any = {
-            "validation": stage.held_out(~stage.chosen, as_trained=True),
-            "progress": False,
-        }
-        curves.append(stage.fit(stage.model(own), own, own.epochs, **options).val_loss)
+    curves = [
+        _fitted_to_few(stage, own, own.epochs, validation=stage.held_out(~stage.chosen, True))[
+            1
+        ].val_loss
+        for stage, own in zip(stages, settings, strict=True)
+    ]
     best = int(np.argmin(list(map(sum, zip(*curves, strict=False))))) + 1
     scores = []
     for stage, own in zip(stages, settings, strict=True):
-        stage.fit(model := stage.model(own), own, best, progress=False)
+        model, _ = _fitted_to_few(stage, own, best)
         scores.append(scores_of(network_of(model), stage.held_out(~stage.chosen)))
     pooled = {
         name: [each[name] for each in scores if each[name] == each[name]] for name in scores[0]
@@ -125,7 +135,7 @@ def train(
         )
         stage = Stage(experiment, everything)
         settings = stage.complete(asked)
-        stage.fit(model := stage.model(settings), settings, best, progress=False)
+        model, _ = _fitted_to_few(stage, settings, best)
     elif holdouts and (len(masks) > 1 or (~stage.chosen).sum() > _WORTH_ADDING * rows):
         more = max(round(epochs * _FINISH_EPOCHS), 1)
         say(f"Finishing on all {rows:,} rows, for {more} epochs")

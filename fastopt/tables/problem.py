@@ -47,7 +47,7 @@ class Problem:
         self, data: Dataset, task: str | None, loss: Any = None, init: Network | None = None
     ) -> None:
         self.classes = init.task.classes(init.outputs) if init else _count_classes(data, task)
-        self._named = loss is not None
+        self.is_named = loss is not None
         loss = loss or (init and init.loss)
         self._known = init.recipe["bounds"] if init and init.recipe else None
         self.loss = loss or (
@@ -73,7 +73,7 @@ class Problem:
             return None
         rows = chosen & (sample.weights > 0)
         y = sample.y[rows].astype(float)
-        own = (y.min(), y.max()) if self._named else tame_range(y, sample.cells[rows])
+        own = (y.min(), y.max()) if self.is_named else tame_range(y, sample.cells[rows])
         ends = [*map(float, own), *(self._known or ())]
         return min(ends), max(ends)
 

@@ -104,11 +104,9 @@ class Settings:
         most = min(passes / self.members, effort.rows / rows, effort.epochs)
         self.epochs = self.epochs or max(round(most), 1)
         self.batch_size = self.batch_size or min(max(2 ** round(math.log2(rows / 200)), 32), 1024)
-        self.dropout = (
-            (0.15 if classes else 0.04) * bool(self.hidden)
-            if self.dropout is None
-            else self.dropout
-        )
+        if self.dropout is None:  # with very few rows, a classifier soon grows too sure
+            usual = 0.15 + 0.2 * min(200 / rows, 1) if classes else 0.04
+            self.dropout = round(usual, 2) if self.hidden else 0.0
         self.lr = RULES[self.optimizer][2] if self.lr is None else self.lr
         if self.weight_decay is None:
             # An L2 penalty is a prior on the weights, which counts for less as rows are added.

@@ -18,6 +18,7 @@ from fastopt.tables.features.inputs import Inputs, tables_of, with_scales
 from fastopt.tables.features.quantities import VALUE
 from fastopt.tables.features.tallies import Tallies
 from fastopt.tables.prepare import read_through
+from fastopt.tables.problem import declared
 from fastopt.tables.recipe import Settings
 from fastopt.tables.scores import best_constant
 from fastopt.train.history import History
@@ -118,11 +119,11 @@ class Stage:
         classes = self.experiment.problem.classes
         return replace(settings).complete(self.rows, self.inputs.width, self.features, classes)
 
-    def model(self, settings: Settings, start: Network | None = None) -> MLP:
+    def model(self, settings: Settings, start: Network | None = None, smoothing: float = 0) -> MLP:
         experiment, problem = self.experiment, self.experiment.problem
         model = MLP(
             [self.inputs.width, *settings.hidden, problem.outputs],
-            problem.loss,
+            declared(problem.loss)(smoothing=smoothing) if smoothing else problem.loss,
             settings.activation,
             start.dtype if start else problem.dtype,
             settings.seed,
