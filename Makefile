@@ -4,12 +4,12 @@ BIN := .venv/bin
 SOURCES := setup.py pyproject.toml $(shell find fastopt -name '*.pyx' -o -name '*.pxd')
 RESULTS := .benchmarks
 BENCH := -W ignore --benchmark-quiet --benchmark-autosave
-GPU_TESTS := $(patsubst %,tests/test_%.py,rules layouts optimizer update recipe rows cuda_host)
+GPU_TESTS := $(patsubst %,tests/test_%.py,rules phases layouts optimizer update recipe rows cuda_host)
 # What most often catches a wrong result, for `make check`.
 KEY_TESTS := $(patsubst %,tests/test_%.py,rules layouts optimizer rows fit embeddings checkpoints formats pickles \
 	loader table_order table_columns)
 FLOOR_TESTS := $(KEY_TESTS) $(patsubst %,tests/test_%.py,update recipe model dataset blocks ewma \
-	stored_files own_rules convert table_limits fit_table torch sklearn jax docs)
+	stored_files own_rules convert table_limits fit_table phases torch torch_sparse torch_backward sklearn jax docs)
 
 # The CUDA packages exist for Linux only.
 LINUX := $(filter Linux,$(shell uname -s))

@@ -18,7 +18,25 @@ if TYPE_CHECKING:
     from fastopt.models.mlp import MLP
     from fastopt.optim.clip import Clip
     from fastopt.optim.functional import init_state, update
-    from fastopt.optim.named import SGD, Adagrad, Adam, AdamW, Lion, Momentum, RMSprop
+    from fastopt.optim.named import (
+        ASGD,
+        LAMB,
+        SGD,
+        Adadelta,
+        Adafactor,
+        Adagrad,
+        Adam,
+        Adamax,
+        AdamW,
+        Lion,
+        Momentum,
+        Muon,
+        NAdam,
+        RAdam,
+        RMSprop,
+        Rprop,
+        ScheduleFreeAdamW,
+    )
     from fastopt.optim.optimizer import Optimizer
     from fastopt.runtime._pool import get_num_threads, set_num_threads
     from fastopt.tables.convert import convert as convert
@@ -29,12 +47,17 @@ if TYPE_CHECKING:
 
 # `convert` and `fit_table` are left out, so that `from fastopt import *` needs no extra.
 __all__ = [
+    "ASGD",
+    "LAMB",
     "MLP",
     "SGD",
     "Activation",
+    "Adadelta",
+    "Adafactor",
     "Adagrad",
     "Adam",
     "AdamW",
+    "Adamax",
     "Clip",
     "DataError",
     "Dataset",
@@ -44,9 +67,14 @@ __all__ = [
     "Loader",
     "Loss",
     "Momentum",
+    "Muon",
+    "NAdam",
     "Optimizer",
+    "RAdam",
     "RMSprop",
     "Rows",
+    "Rprop",
+    "ScheduleFreeAdamW",
     "ewma",
     "fit",
     "get_num_threads",
@@ -71,7 +99,25 @@ _HOMES = {
     "models.mlp": ("MLP",),
     "optim.clip": ("Clip",),
     "optim.functional": ("init_state", "update"),
-    "optim.named": ("SGD", "Adagrad", "Adam", "AdamW", "Lion", "Momentum", "RMSprop"),
+    "optim.named": (
+        "ASGD",
+        "Adadelta",
+        "Adafactor",
+        "Adagrad",
+        "Adam",
+        "AdamW",
+        "Adamax",
+        "LAMB",
+        "Lion",
+        "Momentum",
+        "Muon",
+        "NAdam",
+        "RAdam",
+        "RMSprop",
+        "Rprop",
+        "SGD",
+        "ScheduleFreeAdamW",
+    ),
     "optim.optimizer": ("Optimizer",),
     "runtime._pool": ("get_num_threads", "set_num_threads"),
     "tables.convert": ("convert",),

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+from fastopt.kernels.update import _worklist, matrices
+from fastopt.runtime.products import ArrayProducts
+
 
 class Cpu:
     def put(self, array):
@@ -37,6 +40,14 @@ class Simulated:
     def __getitem__(self, index):
         return Simulated(self.host[index])
 
+    def reshape(self, shape):
+        return Simulated(self.host.reshape(shape))
+
+
+class SimulatedProducts(ArrayProducts):
+    def empty(self, size, dtype, device):
+        return Simulated(np.empty(size, dtype))
+
 
 @cache
 def fake_driver():
@@ -48,6 +59,14 @@ def fake_driver():
 class Emulator(Cpu):
     def __init__(self):
         self.driver = fake_driver()
+        self.patch = pytest.MonkeyPatch()
+        self.patch.setattr(matrices, "products_for", lambda *_: SimulatedProducts(np))
+        self.patch.setattr(_worklist, "transform_matrix", self.transform)
+
+    def transform(self, rule, matrix, numbers):
+        """Stands in for a library's products, which are ordered on the stream."""
+        self.driver.synchronize()
+        matrices.transform(rule, matrix.host, numbers)
 
     def put(self, array, **options):
         return Simulated(np.array(array), **options)
@@ -57,6 +76,7 @@ class Emulator(Cpu):
         return np.array(array.host)
 
     def close(self):
+        self.patch.undo()
         self.driver.synchronize()
         assert not self.driver.errors
         assert not self.driver.contexts

@@ -4,6 +4,7 @@ import os
 import sys
 
 import numpy as np
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
@@ -58,6 +59,16 @@ def main(folder):
     net = nn.parallel.DistributedDataParallel(make_net())
     zero = ZeroRedundancyOptimizer(net.parameters(), ft.AdamW, **SETTINGS)
     assert_close(train(net, zero, ft.Loader(DATA, 4)), expected)
+
+    results = []
+    for name in ("AdamW", "LAMB"):
+        for early in (False, True):
+            net = nn.parallel.DistributedDataParallel(make_net())
+            optimizer = getattr(ft, name)(net.parameters(), step_in_backward=early)
+            results.append(train(net, optimizer, ft.Loader(DATA, 4)))
+    assert_close(results[::2], results[1::2], rtol=0, atol=0)
+    with pytest.raises(ValueError, match="lamb needs whole tensors"):
+        train(net := sharded(), ft.LAMB(net.parameters()), ft.Loader(DATA, 4))
 
     net = sharded()
     optimizer = ft.AdamW(net.parameters(), **SETTINGS)

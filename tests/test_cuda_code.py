@@ -14,14 +14,14 @@ import fastopt as fo
 from fastopt.kernels.update.formats import FORMATS
 from fastopt.optim.functional import configure
 from fastopt.runtime._views import layout_of
-from tests.reference import OPTIONS
+from tests.reference import ELEMENTWISE, WHOLE_TENSOR
 
 pytestmark = pytest.mark.ptx
 kernels = pytest.importorskip("fastopt.kernels.update.cuda.kernel", exc_type=ImportError)
 
 FEATURES = {
     "rule": [
-        *((name, ()) for name in OPTIONS),
+        *((name, ()) for name in ELEMENTWISE[:7]),
         ("SGD", (("momentum", 0.9),)),
         ("RMSprop", (("momentum", 0.9), ("centered", True))),
         ("Adam", (("amsgrad", True),)),
@@ -44,7 +44,11 @@ def pairwise_cover():
     return chosen
 
 
-COVER = pairwise_cover()
+# The further rules share all but their mathematics with those, so each is compiled once.
+COVER = pairwise_cover() + [
+    ((name, ()), *(values[at % len(values)] for values in list(FEATURES.values())[1:]))
+    for at, name in enumerate(ELEMENTWISE[7:])
+]
 
 
 def name_of(case):
@@ -101,7 +105,7 @@ def after_barrier(ptx):
 
 
 def test_the_cover_is_small():
-    assert len(COVER) + 2 * len(FORMATS) <= 60
+    assert len(COVER) + 2 * len(FORMATS) <= 66
 
 
 @pytest.mark.parametrize("case", COVER, ids=name_of)
@@ -135,3 +139,13 @@ def test_row_kernels(compile_and_assemble, case):
         row_kernels.NOTE_KERNEL,
     ):
         assert "st." in compile_and_assemble(kernel, case[-1])
+
+
+@pytest.mark.parametrize("name", WHOLE_TENSOR)
+def test_phase_kernels(compile_and_assemble, name):
+    from fastopt.kernels.update.cuda import phase_kernels
+
+    spec = getattr(fo, name)(np.zeros(1)).groups[0].variant.form(2).specs[1]
+    phases = map(phase_kernels.phase_kernel, spec.phases)
+    for kernel in (*phases, kernels.update_kernel(spec), phase_kernels.MEANS_KERNEL):
+        assert "st." in compile_and_assemble(kernel, (9, 0))

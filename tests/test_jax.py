@@ -26,6 +26,14 @@ CASES = [
     ("adamw", {}),
     ("adamw", {"weight_decay": 0.3, "mask": {"w": True, "rest": False}}),
     ("adamw", {"weight_decay": 0.3, "mask": lambda p: jax.tree.map(lambda x: x.ndim > 1, p)}),
+    ("nadamw", {}),
+    ("adagrad", {}),
+    ("adadelta", {"weight_decay": 0.1, "weight_decay_mask": {"w": False, "rest": True}}),
+    ("adamax", {"b2": 0.9}),
+    ("adamaxw", {"weight_decay": 0.1}),
+    ("lion", {}),
+    ("radam", {"b2": 0.9, "eps": 0.01, "threshold": 6.0}),
+    ("radam", {"b2": 0.9, "eps_root": 0.01, "nesterov": True}),
 ]
 
 
@@ -55,17 +63,18 @@ def test_a_scan_matches_optax(rng, name, settings, rate, x64):
         params, grads = tree(rng), tree(rng, 50)
         (got, state), _ = jax.lax.scan(our_step, (params, ours.init(params)), grads)
         (expected, _), _ = jax.lax.scan(their_step, (params, theirs.init(params)), grads)
-    assert state.count == 50 or (state.count is None and "adam" not in name)
+    assert state.count == 50 or (state.count is None and not name.startswith("adam"))
     tolerance = 1e-7 if x64 else 3e-5
     jax.tree.map(
         lambda a, b: assert_allclose(a, b, tolerance, tolerance, strict=True), got, expected
     )
 
 
-@pytest.mark.parametrize("name", ["sgd", "rmsprop", "adam", "adamw"])
+@pytest.mark.parametrize("name", [*dict(CASES), "nadam", "rprop"])
 def test_arguments_and_defaults_are_optaxs(name):
     ours, theirs = (inspect.signature(getattr(m, name)).parameters for m in (fastopt.jax, optax))
-    assert [(p.name, p.default) for p in ours.values()] == [
+    assert list(ours)[-3:] == ["clip_norm", "ema", "state_dtype"]
+    assert [(p.name, p.default) for p in ours.values()][:-3] == [
         (p.name, p.default) for p in theirs.values()
     ]
 

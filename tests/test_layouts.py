@@ -139,3 +139,32 @@ def test_more_than_2_to_the_31_elements(device):
     grad[marks] = 1
     fo.SGD(param, lr=1).step(grad if isinstance(param, np.ndarray) else device.put(grad))
     assert [device.get(param[at : at + 1])[0] for at in marks] == [-1] * 4
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(300, 1001), (17, 70_000), (5000, 3), (9, 70, 45)])
+def test_a_transposed_gradient_gives_the_same_bits(rng, shape, dtype):
+    start, grad = rng.standard_normal((2, *shape)).astype(dtype)
+    params = start.copy(), start.copy()
+    for param, laid_out in zip(
+        params, (grad, grad.swapaxes(-1, -2).copy().swapaxes(-1, -2)), strict=True
+    ):
+        optimizer = fo.Adam(param, 0.1, state_dtype="int8", clip_norm=np.inf)
+        optimizer.step(laid_out)
+        optimizer.step(laid_out)
+        assert optimizer.grad_norm == pytest.approx(np.linalg.norm(grad.astype(float)), 1e-5)
+    assert_array_equal(*params)
+
+
+def test_8_bit_state_follows_the_order_in_memory_and_loads_in_another(device, rng):
+    start, *grads = rng.standard_normal((4, 6, 3, 3, 20), np.float32)
+    first = np.array(start).transpose(0, 3, 1, 2)
+    packed, param = device.put(start), device.put(first)
+    optimizers = [fo.SGD(each, 1.0, 0.9, state_dtype="int8") for each in (packed, param)]
+    for grad in grads:
+        optimizers[0].step(device.put(grad))
+        optimizers[1].step(device.put(grad.transpose(0, 3, 1, 2)))
+        param, saved = device.put(device.get(param).copy("C")), optimizers[1].state_dict()
+        optimizers[1] = fo.SGD(param)
+        optimizers[1].load_state_dict(saved)
+    assert_allclose(device.get(param), device.get(packed).transpose(0, 3, 1, 2), atol=1e-6)

@@ -83,7 +83,8 @@ def test_a_checkpoint_resumes_to_the_same_bits(device, rng, name):
     for grad in grads[2:]:
         second.step(grad)
     for param, twin in zip(params, twins, strict=True):
-        assert_array_equal(device.get(param), device.get(twin))
+        # LAMB sums its norms in the order of memory, which differs here.
+        assert_allclose(device.get(param), device.get(twin), 1e-14 * (name == "LAMB"))
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

@@ -241,7 +241,8 @@ def test_every_format_follows_float64_and_the_cpu(device, rng, dtype, state_dtyp
 @pytest.mark.parametrize("name", OPTIONS)
 def test_every_rule_converges_with_compact_state(rng, name, state_dtype):
     target, scale = rng.standard_normal(500).astype("f"), rng.uniform(0.3, 1, 500).astype("f")
-    param, lr = np.zeros(500, np.float32), fo.schedules.cosine(5 if name == "Adagrad" else 0.1, 500)
+    rate = {"Adagrad": 5, "Adadelta": 1}.get(name, 0.1)
+    param, lr = np.zeros(500, np.float32), fo.schedules.cosine(rate, 500)
     optimizer = getattr(fo, name)(
         param, lr, **OPTIONS[name][-1] | {"weight_decay": 0}, state_dtype=state_dtype
     )

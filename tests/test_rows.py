@@ -12,7 +12,7 @@ from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastopt as fo
-from tests.reference import OPTIONS, Reference
+from tests.reference import ELEMENTWISE, OPTIONS, Reference
 
 
 def summed(rows, shape):
@@ -41,7 +41,7 @@ def on(device, rows):
     return fo.Rows(device.put(rows.indices), device.put(rows.values))
 
 
-@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("name", ELEMENTWISE)
 def test_rows_and_dense_with_clipping_decay_and_averaging(device, rng, name):
     starts = [rng.standard_normal(shape, np.float32) for shape in ((60, 5), 7, (30, 2, 3))]
     params, settings = device.put_all(starts), {"lr": 0.01, "weight_decay": 0.1} | OPTIONS[name][-1]

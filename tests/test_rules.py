@@ -11,9 +11,17 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastopt as fo
-from tests.reference import CASES, OPTIONS, Reference, case_id
+from tests.reference import CASES, ELEMENTWISE, OPTIONS, Reference, case_id
 
 TOLERANCE = {np.float32: 2e-5, np.float64: 1e-12}
+
+
+def peer_of(name, tensors, settings):
+    """Torch's Muon takes no vector, and its Rprop no decay."""
+    if hasattr(torch.optim, name) and name != "Muon":
+        kind = getattr(torch.optim, name)
+        known = settings.keys() <= inspect.signature(kind).parameters.keys()
+        return kind(tensors, **settings) if known else None
 
 
 def test_every_optimizer_has_a_reference():
@@ -29,7 +37,9 @@ def test_100_steps_match_float64_and_torch(device, rng, name, settings, dtype):
     param, reference = device.put(start), Reference(name, start, **settings)
     optimizer = getattr(fo, name)(param, **settings)
     tensor = torch.tensor(start)
-    peer = getattr(torch.optim, name)([tensor], **settings) if hasattr(torch.optim, name) else None
+    peer = peer_of(name, [tensor], settings)
+    # Torch keeps the numbers that these carry from step to step in float32.
+    against_torch = max(TOLERANCE[dtype], 1e-6 if name in ("NAdam", "ASGD") else 0)
     for _ in range(100):
         grad = (rng.standard_normal(67) + 0.2).astype(dtype)
         optimizer.step(device.put(grad))
@@ -38,7 +48,7 @@ def test_100_steps_match_float64_and_torch(device, rng, name, settings, dtype):
         if peer:
             tensor.grad = torch.tensor(grad)
             peer.step()
-            assert_allclose(device.get(param), tensor.numpy(), *[TOLERANCE[dtype]] * 2)
+            assert_allclose(device.get(param), tensor.numpy(), against_torch, against_torch)
 
 
 @pytest.mark.parametrize("name", [name for name in OPTIONS if hasattr(torch.optim, name)])
@@ -73,7 +83,7 @@ def test_ragged_lists_with_gaps_match_float64(case, sizes, seed):
             assert_allclose(param, reference.p, 1e-10, 1e-10)
 
 
-@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("name", ELEMENTWISE)
 def test_a_nan_gradient_shows_in_its_own_element_only(device, name):
     param = device.put(np.ones(40, np.float32))
     grad = np.ones(40, np.float32)

@@ -16,7 +16,7 @@ import fastopt as fo
 import fastopt.torch as ft
 from tests.reference import CASES, OPTIONS, Reference, case_id
 
-SHARED = [name for name in OPTIONS if hasattr(torch.optim, name)]
+SHARED = [name for name in OPTIONS if hasattr(torch.optim, name) and name != "Muon"]
 
 
 def make_net(dtype=torch.float64):
@@ -66,7 +66,7 @@ def test_defaults_errors_and_type_are_torchs(name):
     (_, ours), (_, theirs) = pair(name)
     assert isinstance(ours, type(theirs))
     assert ours.defaults.items() >= theirs.defaults.items()
-    with pytest.raises(ValueError, match="Invalid learning rate: -1"):
+    with pytest.raises(ValueError, match="earning rate.*: -1"):
         getattr(ft, name)(make_net().parameters(), -1)
     with pytest.raises(ValueError, match="empty parameter list"):
         getattr(ft, name)([])
@@ -130,7 +130,7 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing():
     assert (ours.param_groups[0]["lr"], len(ours.state)) == (0.5, 0)
 
 
-@pytest.mark.parametrize("name", ["SGD", "RMSprop", "AdamW"])
+@pytest.mark.parametrize("name", ["SGD", "RMSprop", "AdamW", "NAdam", "RAdam"])
 @pytest.mark.parametrize("lr", [0.01, torch.tensor(0.01, dtype=torch.float64)])
 def test_one_cycle_rewrites_rates_and_momenta(name, lr):
     results = []
@@ -231,11 +231,8 @@ def test_state_follows_a_parameter_that_moves():
 
 def test_what_is_unsupported_is_refused_by_name():
     embedding = nn.Embedding(4, 2, sparse=True)
-    embedding(torch.tensor([1])).sum().backward()
-    with pytest.raises(RuntimeError, match="sparse gradients"):
-        ft.SGD(embedding.parameters()).step()
-    with pytest.raises(TypeError, match="complex parameters"):
-        ft.Adam([torch.zeros(1, dtype=torch.complex64)])
+    with pytest.raises(TypeError, match="adafactor does not support complex parameters"):
+        ft.Adafactor([torch.zeros(1, dtype=torch.complex64)])
     for name in ("capturable", "differentiable"):
         with pytest.raises(ValueError, match=f"{name}=True"):
             ft.Adam(embedding.parameters(), **{name: True})
@@ -274,7 +271,7 @@ def test_options_that_a_checkpoint_lacks_stay_in_force():
     assert set(optimizer.state[net[0].bias]) == {"step", "exp_avg_int8", "exp_avg_sq_int8", "ema"}
 
 
-@pytest.mark.parametrize("name", SHARED)
+@pytest.mark.parametrize("name", [*SHARED, "Muon", "SparseAdam"])
 def test_signatures_are_torchs_and_then_the_extras(name):
     ours, theirs = (
         [
@@ -283,8 +280,14 @@ def test_signatures_are_torchs_and_then_the_extras(name):
         ]
         for m in (ft, torch.optim)
     )
-    assert ours[:-4] == theirs
-    assert {name: default for name, _, default in ours[-4:]} == ft.optimizer.EXTRAS
+    assert ours[: len(theirs)] == theirs
+    extras = ft.optimizer.EXTRAS | {"step_in_backward": False}
+    assert {name: default for name, _, default in ours[-5:]} == extras
+
+
+def test_all_of_torch_optim_is_there():
+    missing = {name for name in torch.optim.__all__ if not hasattr(ft, name)}
+    assert missing <= {"swap_in_optimizer_params_and_state"}
 
 
 @pytest.mark.parametrize("reload", [False, True])
@@ -337,3 +340,107 @@ def test_sparse_batches_are_csr_tensors():
     X = np.eye(10, dtype=np.float32)
     for xb, rows in ft.Loader(fo.Dataset(sparse.csr_array(X), np.arange(10)), 4):
         assert torch.equal(xb.to_dense(), torch.tensor(X)[rows])
+
+
+@pytest.mark.parametrize("name", SHARED)
+def test_state_dicts_hold_what_torchs_do(name):
+    saved = []
+    for net, optimizer in pair(name, **OPTIONS[name][2 if name == "SGD" else -1]):
+        train(net, optimizer, range(6))
+        saved.append(optimizer.state_dict()["state"])
+    for ours, theirs in zip(*(each.values() for each in saved), strict=True):
+        assert_close({"step": ours["step"]} | theirs, ours, check_dtype=False, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("state_dtype", [None, "int8"])
+def test_every_rule_resumes_and_copies_to_the_same_bits(name, state_dtype):
+    net = make_net(torch.float32)
+    optimizer = getattr(ft, name)(
+        net.parameters(), 0.01, state_dtype=state_dtype, **OPTIONS[name][-1]
+    )
+    train(net, optimizer, range(3))
+    others = [copy.deepcopy((net, optimizer))]
+    for compact in (False, True):
+        torch.save(optimizer.state_dict(compact=compact), file := io.BytesIO())
+        others.append((twin := copy.deepcopy(net), getattr(ft, name)(twin.parameters())))
+        others[-1][1].load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    expected = train(net, optimizer, range(3, 6))
+    for other in others:
+        assert_close(train(*other, range(3, 6)), expected, rtol=0, atol=0)
+
+
+def test_a_compact_state_dict_is_small_fits_any_layout_and_is_not_misread():
+    net = nn.Conv2d(32, 32, 3, bias=False).to(memory_format=torch.channels_last)
+    twin, theirs = nn.Conv2d(32, 32, 3, bias=False), torch.optim.Adam(net.parameters())
+    ours, other = ft.Adam(net.parameters(), state_dtype="int8"), ft.Adam(twin.parameters())
+    net.weight.grad = torch.randn_like(net.weight)
+    ours.step()
+    torch.save(saved := ours.state_dict(compact=True), file := io.BytesIO())
+    assert len(file.getvalue()) < 2.25 * net.weight.numel() + 4000
+    other.load_state_dict(saved)
+    assert_close(other.state_dict()["state"], ours.state_dict()["state"], rtol=0, atol=0)
+    assert_close(
+        other.state_dict()["state"][0]["exp_avg"].float(),
+        net.weight.grad / 10,
+        rtol=0.13,
+        atol=1e-4,
+    )
+    theirs.load_state_dict(saved)
+    with pytest.raises(KeyError, match="exp_avg"):
+        theirs.step()
+    with pytest.raises(ValueError, match="is not that of a parameter of shape"):
+        ft.Adam([torch.zeros(5)]).load_state_dict(saved)
+
+
+@pytest.mark.parametrize("name", [name for name in SHARED if name != "Adafactor"])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_complex_parameters_and_their_checkpoints_match_torch(name, dtype):
+    torch.manual_seed(0)
+    start, settings = torch.randn(5, 3, dtype=dtype), OPTIONS[name][-1] | {"lr": 0.01}
+    grads, results = torch.randn(6, 5, 3, dtype=dtype), []
+    for modules in ((ft, torch.optim, ft), (torch.optim,) * 3):
+        param, saved = nn.Parameter(start.clone()), None
+        for module, two in zip(modules, grads.split(2), strict=True):
+            optimizer = getattr(module, name)([param], **settings)
+            if saved:
+                optimizer.load_state_dict(saved)
+            for grad in two:
+                param.grad = grad.conj() if module is ft else grad.conj().resolve_conj()
+                optimizer.step()
+            saved = optimizer.state_dict()
+        results.append(param)
+    assert_close(*results, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("settings", [{}, OPTIONS["Muon"][-1]])
+def test_muon_matches_torchs_and_its_checkpoints(settings):
+    torch.manual_seed(0)
+    shapes, results = [(30, 50), (70, 9), (520, 530), (800, 600)], []
+    grads = [[torch.randn(shape) for shape in shapes] for _ in range(3)]
+    for modules in ((ft, torch.optim, ft), (torch.optim,) * 3):
+        params, saved = [torch.zeros(shape) for shape in shapes], None
+        for module, step in zip(modules, grads, strict=True):
+            optimizer = module.Muon(params, 1.0, **settings)
+            if saved:
+                optimizer.load_state_dict(saved)
+            for param, grad in zip(params, step, strict=True):
+                param.grad = grad.clone()
+            optimizer.step()
+            saved = optimizer.state_dict()
+        results.append(params)
+    for ours, theirs in zip(*results, strict=True):  # both multiply in bfloat16
+        assert_close(ours, theirs, rtol=0, atol=0.1 * theirs.std().item())
+
+
+def test_muon_gives_adamw_to_the_rest():
+    nets = make_net(), make_net()
+    groups = [
+        {"params": nets[0][0].parameters()},
+        {"params": nets[0][3].parameters(), "use_muon": False},
+    ]
+    ours, theirs = (
+        ft.Muon(groups, 0.01),
+        torch.optim.AdamW(nets[1].parameters(), 0.01, weight_decay=0.1),
+    )
+    assert_close(train(nets[0], ours, range(5)), train(nets[1], theirs, range(5)))

@@ -1,7 +1,10 @@
 """Lightning, the Hugging Face Trainer, and two processes under torchrun."""
 
+import re
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,3 +115,74 @@ def test_clipping_under_fsdp1_is_refused(python, tmp_path, original):
             print(error)
     """
     assert "clip each shard by its own norm" in python(program)
+
+
+def recipe(name):
+    """The class of that name in the manual."""
+    blocks = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/torch.md").read_text(), re.DOTALL
+    )
+    exec(next(block for block in blocks if f"class {name}" in block), names := {})
+    return names[name]
+
+
+def test_the_recipe_for_hugging_face_evaluates_the_average(tmp_path):
+    import transformers
+
+    tokens = torch.randint(50, (8, 8), generator=torch.Generator().manual_seed(0))
+    rows, results = [{"input_ids": row, "labels": row} for row in tokens], []
+    config = transformers.GPT2Config(vocab_size=50, n_positions=8, n_embd=16, n_layer=1, n_head=2)
+    quiet = {"use_cpu": True, "report_to": [], "disable_tqdm": True}
+    for kind, limit, make in (
+        (transformers.Trainer, 0.1, torch.optim.AdamW),
+        (recipe("AveragingTrainer"), 0, partial(ft.AdamW, clip_norm=0.1, ema=0.8)),
+    ):
+        torch.manual_seed(0)
+        model = transformers.GPT2LMHeadModel(config)
+        arguments = transformers.TrainingArguments(
+            str(tmp_path),
+            max_steps=6,
+            max_grad_norm=limit,
+            eval_strategy="steps",
+            eval_steps=3,
+            **quiet,
+        )
+        optimizers = (optimizer := make(model.parameters(), lr=0.01, eps=1e-4)), None
+        trainer = kind(
+            model, arguments, train_dataset=rows, eval_dataset=rows, optimizers=optimizers
+        )
+        trainer.train()
+        results.append([param.clone() for param in model.parameters()])
+    assert_close(*results)
+    reported = [entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry]
+    raw = transformers.Trainer.evaluate(trainer)["eval_loss"]
+    model.load_state_dict(optimizer.averaged_state_dict(model))
+    assert reported[-1] == pytest.approx(transformers.Trainer.evaluate(trainer)["eval_loss"])
+    assert reported[-1] != pytest.approx(raw, abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_recipe_for_lightning_validates_the_average_and_saves_the_raw_weights(tmp_path):
+    import lightning
+    from lightning.pytorch.demos.boring_classes import BoringModel
+
+    class Module(BoringModel):
+        def validation_step(self, batch, _):
+            self.validated = self.layer.weight.clone()
+
+        def configure_optimizers(self):
+            return ft.AdamW(self.parameters(), 0.1, clip_norm=0.01, ema=0.99)
+
+    quiet = {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
+    callbacks = [recipe("ValidateTheAverage")()]
+    trainer = lightning.Trainer(
+        max_epochs=2, callbacks=callbacks, default_root_dir=tmp_path, **quiet
+    )
+    trainer.fit(module := Module())
+    assert trainer.optimizers[0].grad_norm > 0.01
+    assert_close(
+        module.validated, trainer.optimizers[0].averaged_state_dict(module)["layer.weight"]
+    )
+    saved = torch.load(trainer.checkpoint_callback.best_model_path)["state_dict"]["layer.weight"]
+    assert torch.equal(saved, module.layer.weight)
+    assert not torch.allclose(saved, module.validated)

@@ -10,16 +10,21 @@ from tests.reference import CASES, Reference, case_id
 
 @pytest.mark.parametrize(("name", "settings"), CASES[1::2], ids=case_id)
 def test_matches_float64(device, rng, name, settings):
-    rule, start = getattr(fo.rules, name.lower()), rng.standard_normal(21)
-    slots = rule.slots_for(rule.resolve(settings))
-    params, state = {"w": device.put(start)}, {s: {"w": device.put(np.zeros(21))} for s in slots}
+    start = rng.standard_normal(21)
+    params = {"w": device.put(start)}
+    rule = getattr(fo, name)(params).rule
+    state = fo.init_state(rule, params, **settings)
+    for slot in state.keys() - {"carried"}:
+        state[slot]["w"] = (
+            state[slot]["w"] if state[slot]["w"] is None else device.put(np.zeros(21))
+        )
     reference = Reference(name, start, **settings)
     for step in range(1, 4):
         grad = rng.standard_normal(21)
         fo.update(rule, params, {"w": device.put(grad)}, state, step=step, **settings)
         reference.step(grad)
     assert_allclose(device.get(params["w"]), reference.p, 1e-12)
-    for slot in slots:
+    for slot in state.keys() & reference.state.keys():
         assert_allclose(device.get(state[slot]["w"]), reference.state[slot], 1e-12)
 
 

@@ -1,4 +1,15 @@
 from collections.abc import Sequence
 
-def register(key: int, kernel: int, sizes: Sequence[int], settings: Sequence[float]) -> None: ...
+HEADER: tuple[str, ...]
+MOST_SETTINGS: int
+
+def register(
+    key: int,
+    kernels: Sequence[int],
+    format: int,
+    sizes: Sequence[int],
+    settings: Sequence[float],
+    has_weights: bool,
+    masked: int,
+) -> None: ...
 def capsule() -> object: ...

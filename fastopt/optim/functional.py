@@ -8,7 +8,7 @@ import numpy as np
 
 from fastopt.kernels.update._worklist import Worklist
 from fastopt.kernels.update.launchers import launcher_for
-from fastopt.kernels.update.variant import Variant, variant_of
+from fastopt.kernels.update.variant import Variant, variant_for
 from fastopt.optim.clip import LIMITS, Clip
 from fastopt.optim.state import GroupState, check_params
 from fastopt.optim.structure import Structure, is_container
@@ -19,10 +19,7 @@ from fastopt.support.ranges import NON_NEGATIVE, whole
 
 def configure(rule: Rule, settings: Mapping[str, Any]) -> tuple[Variant, np.ndarray]:
     """The kernels that resolved settings call for, and the settings as they read them."""
-    values = [settings[name] or 0.0 for name in rule.defaults if name != "state_dtype"]
-    slots = rule.slots_for(settings)
-    variant = variant_of(rule, slots, settings["state_dtype"], rule.needs_denormals(settings))
-    return variant, np.array(values, np.float64)
+    return variant_for(rule, settings), np.array(rule.numbers(settings), np.float64)
 
 
 @lru_cache(maxsize=64)
@@ -66,7 +63,7 @@ def init_state(rule: Rule, params: Any, **settings: Any) -> dict[str, Any]:
     variant, _ = configure_given(rule, settings)
     structure = Structure(params)
     check_params([(structure, structure.leaves)])
-    arrays = GroupState(structure.leaves, variant).arrays
+    arrays = GroupState(structure.leaves, variant).plain_arrays
     return dict(zip(variant.slots, map(structure.unflatten, arrays), strict=True))
 
 

@@ -7,6 +7,11 @@ from fastopt.optim.optimizer import Optimizer
 from fastopt.schedules import Schedule
 
 
+def _arguments(names: dict[str, Any]) -> dict[str, Any]:
+    own = {k: value for k, value in names.items() if k not in ("self", "common", "__class__")}
+    return own | names["common"]
+
+
 class SGD(Optimizer):
     """v = μ·v + (1−dampening)·g;  p −= lr·v. The first v is g, as in torch.
 
@@ -23,8 +28,7 @@ class SGD(Optimizer):
         nesterov: bool = False,
         **common: Any,
     ) -> None:
-        own = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
-        super().__init__(rules.sgd, params, lr, weight_decay=weight_decay, **own, **common)
+        super().__init__(rules.sgd, **_arguments(locals()))
 
 
 class Momentum(Optimizer):
@@ -41,9 +45,7 @@ class Momentum(Optimizer):
         weight_decay: float = 0,
         **common: Any,
     ) -> None:
-        super().__init__(
-            rules.momentum, params, lr, momentum=momentum, weight_decay=weight_decay, **common
-        )
+        super().__init__(rules.momentum, **_arguments(locals()))
 
 
 class Adagrad(Optimizer):
@@ -59,10 +61,7 @@ class Adagrad(Optimizer):
         eps: float = 1e-10,
         **common: Any,
     ) -> None:
-        own = {"lr_decay": lr_decay, "initial_accumulator_value": initial_accumulator_value}
-        super().__init__(
-            rules.adagrad, params, lr, weight_decay=weight_decay, eps=eps, **own, **common
-        )
+        super().__init__(rules.adagrad, **_arguments(locals()))
 
 
 class Lion(Optimizer):
@@ -76,7 +75,7 @@ class Lion(Optimizer):
         weight_decay: float = 0,
         **common: Any,
     ) -> None:
-        super().__init__(rules.lion, params, lr, betas=betas, weight_decay=weight_decay, **common)
+        super().__init__(rules.lion, **_arguments(locals()))
 
 
 class RMSprop(Optimizer):
@@ -96,8 +95,7 @@ class RMSprop(Optimizer):
         centered: bool = False,
         **common: Any,
     ) -> None:
-        own = {"alpha": alpha, "eps": eps, "momentum": momentum, "centered": centered}
-        super().__init__(rules.rmsprop, params, lr, weight_decay=weight_decay, **own, **common)
+        super().__init__(rules.rmsprop, **_arguments(locals()))
 
 
 class Adam(Optimizer):
@@ -120,8 +118,7 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         **common: Any,
     ) -> None:
-        own: dict[str, Any] = {"betas": betas, "eps": eps, "amsgrad": amsgrad}
-        super().__init__(rules.adam, params, lr, weight_decay=weight_decay, **own, **common)
+        super().__init__(rules.adam, **_arguments(locals()))
 
 
 class AdamW(Adam):
@@ -137,10 +134,174 @@ class AdamW(Adam):
         amsgrad: bool = False,
         **common: Any,
     ) -> None:
-        own: dict[str, Any] = {
-            "betas": betas,
-            "eps": eps,
-            "amsgrad": amsgrad,
-            "weight_decay": weight_decay,
-        }
-        Optimizer.__init__(self, rules.adamw, params, lr, **own, **common)
+        Optimizer.__init__(self, rules.adamw, **_arguments(locals()))
+
+
+class NAdam(Optimizer):
+    """Adam with Nesterov's look-ahead, and a momentum that rises over the steps (Dozat, 2016)."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False,
+        **common: Any,
+    ) -> None:
+        super().__init__(rules.nadam, **_arguments(locals()))
+
+
+class RAdam(Optimizer):
+    """Adam whose rate is held down while v rests on few gradients (Liu et al., 2020)."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        **common: Any,
+    ) -> None:
+        super().__init__(rules.radam, **_arguments(locals()))
+
+
+class Adamax(Optimizer):
+    """u = max(β₂·u, |g| + ε);  p −= lr·m̂/u (Kingma and Ba, 2015)."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        **common: Any,
+    ) -> None:
+        super().__init__(rules.adamax, **_arguments(locals()))
+
+
+class Adadelta(Optimizer):
+    """p −= lr·g·√(u + ε)/√(s + ε), where s averages g² and u the squared steps (Zeiler, 2012)."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        **common: Any,
+    ) -> None:
+        super().__init__(rules.adadelta, **_arguments(locals()))
+
+
+class ASGD(Optimizer):
+    """Descent at a falling rate, averaged from step `t0` on (Polyak and Juditsky, 1992).
+
+    `averaged()` gives the average.
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-2,
+        lambd: float = 1e-4,
+        alpha: float = 0.75,
+        t0: float = 1e6,
+        weight_decay: float = 0,
+        **common: Any,
+    ) -> None:
+        super().__init__(rules.asgd, **_arguments(locals()))
+
+
+class Rprop(Optimizer):
+    """A step for each element, which grows while g keeps its sign (Riedmiller and Braun, 1993)."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-2,
+        etas: tuple[float, float] = (0.5, 1.2),
+        step_sizes: tuple[float, float] = (1e-6, 50),
+        **common: Any,
+    ) -> None:
+        super().__init__(rules.rprop, **_arguments(locals()))
+
+
+class Adafactor(Optimizer):
+    """Keeps g² only for each row and column of a matrix (Shazeer and Stern, 2018), as in torch."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-2,
+        beta2_decay: float = -0.8,
+        eps: tuple[float | None, float] = (None, 1e-3),
+        d: float = 1.0,
+        weight_decay: float = 0,
+        **common: Any,
+    ) -> None:
+        super().__init__(rules.adafactor, **_arguments(locals()))
+
+
+class Muon(Optimizer):
+    """Steps matrices along their momentum, made orthogonal (Jordan et al., 2024).
+
+    Other tensors, and groups with `use_muon=False`, take AdamW with `betas` and `adamw_eps`.
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.7750, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(rules.muon, **_arguments(locals()))
+
+
+class LAMB(Optimizer):
+    """AdamW's step u, scaled for each tensor: p −= lr·u·‖p‖/‖u‖ (You et al., 2020)."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        **common: Any,
+    ) -> None:
+        super().__init__(rules.lamb, **_arguments(locals()))
+
+
+class ScheduleFreeAdamW(Optimizer):
+    """AdamW that averages its iterates and needs no decaying rate (Defazio et al., 2024).
+
+    `averaged()` gives the weights to evaluate and to keep.
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Schedule = 2.5e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        warmup_steps: int = 0,
+        r: float = 0,
+        weight_lr_power: float = 2,
+        **common: Any,
+    ) -> None:
+        super().__init__(rules.schedule_free_adamw, **_arguments(locals()))

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastopt.kernels.update._worklist import Worklist
 from fastopt.kernels.update.rows import Rows
-from fastopt.optim.averages import INSIDE, Averaging, Pairs, current_average
+from fastopt.optim.averages import INSIDE, Averaging, Pairs, current_average, take_own_average
 from fastopt.optim.clip import Clip
 from fastopt.optim.functional import configure, run
 from fastopt.optim.state import GroupState, check_params
@@ -103,7 +103,7 @@ class Optimizer(Averaging):
         if not isinstance(rule, Rule):
             raise TypeError(f"rule must be a Rule, such as fastopt.rules.adam, got {rule!r}")
         give_lock(self)
-        self.rule, self._settings = rule, rule.defaults
+        self.rule, self._settings = rule, rule.defaults | rule.all_tuples
         self.steps = 0
         self.clip = None if clip_norm is None else Clip(clip_norm)
         self.lr = rule.defaults["lr"] if lr is None else lr
@@ -127,7 +127,7 @@ class Optimizer(Averaging):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "steps":
             value = whole("steps", value, 0)
-        elif name != "lr" and (name in self._settings or name in ("betas", "clip_norm")):
+        elif name != "lr" and (name in self._settings or name == "clip_norm"):
             raise FixedError(f"{name} is fixed when the optimizer is made; only lr can be set")
         object.__setattr__(self, name, value)
 
@@ -142,17 +142,26 @@ class Optimizer(Averaging):
         return self.clip.skipped if self.clip else 0
 
     def _averages_by_device(self) -> list[Pairs]:
-        pairs = [
-            (g.params[at], current_average(g.state, at, g.params[at], g.settings["ema"]))
-            for g in self.groups
-            if g.variant.averages
-            for at in np.flatnonzero(g.state.steps()).tolist()
-        ]
+        pairs = []
+        for group in self.groups:
+            beta, state = group.settings["ema"], group.state
+            for at in np.flatnonzero(state.steps()).tolist():
+                param = group.params[at]
+                if beta is not None:
+                    pairs.append((param, current_average(state, at, param, beta)))
+                elif self.rule.average:
+                    pairs.append((param, None))
         return [pairs]
+
+    def _take_own_averages(self) -> None:
+        for group in self.groups:
+            if self.rule.average and not group.variant.averages:
+                slots = dict(zip(group.state.slots, group.state.arrays, strict=True))
+                take_own_average(self.rule.average, group.settings, group.params, slots)
 
     @property
     def averages(self) -> bool:
-        return any(group.variant.averages for group in self.groups)
+        return bool(self.rule.average) or any(group.variant.averages for group in self.groups)
 
     @property
     def rate_sources(self) -> list[Any]:
@@ -217,9 +226,8 @@ class Optimizer(Averaging):
             grads = [self.groups[0].structure.flatten(grads, "gradients")]
         with self.lock:
             run(worklist := self.worklist(grads), clip := self.clip)
-            self.__dict__["steps"] += (
-                1  # past __setattr__, which would take a tenth of a small step
-            )
+            # Past __setattr__, which would take a tenth of a small step.
+            self.__dict__["steps"] += 1
         if clip is not None:
             clip.check_progress(worklist)
 
@@ -343,7 +351,7 @@ class Optimizer(Averaging):
     def __setstate__(self, state: dict[str, Any]) -> None:
         give_lock(self)
         self.rule, self._lr, self._grouped = state["rule"], state["lr"], state["grouped"]
-        self._settings = self.rule.defaults
+        self._settings = self.rule.defaults | self.rule.all_tuples
         places, groups = iter(state.get("owners", ())), []
         for number, spec in enumerate(state["specs"]):
             found = [(leaf, next(places, None)) for leaf in spec["params"].leaves]

@@ -9,7 +9,8 @@ from typing import Any
 
 from fastopt.optim.functional import configure_given, update
 from fastopt.optim.state import GroupState
-from fastopt.rules.definition import Numbers, Rule, Slot
+from fastopt.rules.definition import Rule
+from fastopt.rules.parts import Numbers, Slot
 
 
 def copy_coefficients(step: int, lr: float = 0.0, from_slot: bool = False) -> Numbers:
@@ -41,14 +42,14 @@ def copy(
 
 @contextmanager
 def swapped_in(*by_device: Sequence[tuple[Any, Any]]) -> Iterator[None]:
-    """For each (parameter, replacement), overwrite the parameter until the block ends."""
+    """For each (parameter, replacement or None), restore the parameter when the block ends."""
+    variant = configure_given(_RULES[0], {})[0]
     with ExitStack() as restore:
         for pairs in by_device:
-            params, replacements = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-            originals = GroupState(params, configure_given(_RULES[0], {})[0], scratch=True).arrays[
-                0
-            ]
+            params = [param for param, _ in pairs]
+            (originals,) = GroupState(params, variant, scratch=True).arrays
             copy(params, originals, from_slot=False)
             restore.callback(copy, params, originals, from_slot=True)
-            copy(params, replacements, from_slot=True)
+            given = [pair for pair in pairs if pair[1] is not None]
+            copy([pair[0] for pair in given], [pair[1] for pair in given], from_slot=True)
         yield

@@ -2,8 +2,9 @@
 
 import math
 
-from fastopt.rules.definition import Numbers, Rule, Slot
+from fastopt.rules.definition import Rule
 from fastopt.rules.descent import descend, descent
+from fastopt.rules.parts import Numbers, Slot
 from fastopt.smoothing import blend, blend_square, total_weight
 from fastopt.support.ranges import NonNegative, UpToOne
 
@@ -69,4 +70,26 @@ rmsprop = Rule(
         Slot("m", needed_for="centered"),
         Slot("v", needed_for="momentum"),
     ),
+)
+
+
+def adadelta_coefficients(
+    step: int, lr: float = 1.0, rho: UpToOne = 0.9, eps: NonNegative = 1e-6
+) -> Numbers:
+    return lr, rho, 1.0 - rho, eps
+
+
+def adadelta_apply(p: float, g: float, state: Numbers, c: Numbers) -> tuple[float, Numbers]:
+    """Δ = g·√(u + ε)/√(s + ε), where s averages g² and u averages Δ²;  p −= lr·Δ"""
+    lr, rho, weight, eps = c
+    s = blend_square(state[0], g, rho, weight)
+    delta = g * math.sqrt((state[1] + eps) / (s + eps))
+    return p - lr * delta, (s, blend_square(state[1], delta, rho, weight))
+
+
+adadelta = Rule(
+    "adadelta",
+    adadelta_coefficients,
+    adadelta_apply,
+    (Slot("s", nonnegative=True), Slot("u", nonnegative=True)),
 )

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from fastopt.rules.definition import Numbers, Rule, Slot
+from fastopt.rules.definition import Rule
+from fastopt.rules.parts import Numbers, Slot
 from fastopt.smoothing import blend
 from fastopt.support.ranges import BelowOne, NonNegative, UpToOne
 from fastopt.support.scalar import scalar

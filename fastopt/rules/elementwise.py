@@ -8,7 +8,8 @@ from typing import Any
 
 LIMIT = (
     "A rule sees one element at a time, as plain numbers: it can use arithmetic, comparisons, "
-    "`math`, and helpers marked with fastopt.rules.scalar, but no sum or norm over a tensor"
+    "`math`, and helpers marked with fastopt.rules.scalar, but no sum or norm over a tensor. "
+    "For those, give it a Mean phase"
 )
 # Numba takes several of these on one number, and gives that number back.
 _OVER_ARRAYS = frozenset(

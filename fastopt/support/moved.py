@@ -14,7 +14,7 @@ MOVED = {
     "optimizer": {"optim.optimizer": "Optimizer"},
     "optimizers": {"optim.named": "SGD Adagrad Adam AdamW Lion Momentum RMSprop"},
     "ranges": {"support.ranges": "Range"},
-    "rule": {"rules.definition": "Rule Slot"},
+    "rule": {"rules.definition": "Rule", "rules.parts": "Slot"},
     "rules": {
         "rules.descent": "check_nesterov descend momentum_coefficients sgd_coefficients",
         "rules.adaptive": "adagrad_apply adagrad_coefficients rmsprop_apply rmsprop_coefficients",

@@ -39,6 +39,7 @@ NonNegative = Annotated[float, NON_NEGATIVE]
 Positive = Annotated[float, Range(0, strict=True)]
 BelowOne = Annotated[float, BELOW_ONE]
 UpToOne = Annotated[float, UP_TO_ONE]
+OpenUnit = Annotated[float, Range(0, 1, strict=True)]
 
 
 def range_of(annotation: Any) -> Range:

@@ -1,7 +1,52 @@
-"""Drop-in replacements for `torch.optim`'s optimizers, and a loader of tensors."""
+"""`import fastopt.torch as optim` replaces `torch.optim`. It also has a loader of tensors."""
+
+from torch.optim import LBFGS, lr_scheduler, swa_utils
 
 from fastopt.torch.loader import Loader
 from fastopt.torch.optimizer import Optimizer
-from fastopt.torch.optimizers import SGD, Adagrad, Adam, AdamW, Lion, Momentum, RMSprop
+from fastopt.torch.optimizers import (
+    ASGD,
+    LAMB,
+    SGD,
+    Adadelta,
+    Adafactor,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Lion,
+    Momentum,
+    Muon,
+    NAdam,
+    RAdam,
+    RMSprop,
+    Rprop,
+    ScheduleFreeAdamW,
+    SparseAdam,
+)
 
-__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Lion", "Loader", "Momentum", "Optimizer", "RMSprop"]
+__all__ = [
+    "ASGD",
+    "LAMB",
+    "LBFGS",
+    "SGD",
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Lion",
+    "Loader",
+    "Momentum",
+    "Muon",
+    "NAdam",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "Rprop",
+    "ScheduleFreeAdamW",
+    "SparseAdam",
+    "lr_scheduler",
+    "swa_utils",
+]

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
 from typing import Any, ClassVar
@@ -10,18 +11,23 @@ from typing import Any, ClassVar
 import torch
 
 from fastopt.kernels.update._worklist import Worklist
+from fastopt.kernels.update.formats import in_order
 from fastopt.kernels.update.launchers import launcher_for
+from fastopt.kernels.update.rows import Rows
 from fastopt.kernels.update.variant import Variant
-from fastopt.optim.averages import INSIDE, Averaging, Pairs
+from fastopt.optim.averages import INSIDE
 from fastopt.optim.clip import Clip
 from fastopt.optim.functional import configure_given, run
 from fastopt.rules.definition import AVERAGE, Rule
 from fastopt.support.locks import give_lock
 from fastopt.support.ranges import NON_NEGATIVE
-from fastopt.torch import shards
-from fastopt.torch.state import conform, entries_of, exported
-
-EXTRAS = {"clip_norm": None, "ema": None, "state_dtype": None, "stochastic_rounding": True}
+from fastopt.torch import checkpoints, shards
+from fastopt.torch.averages import TorchAveraging, current_average, track_rows
+from fastopt.torch.backward import EarlySteps
+from fastopt.torch.buffers import BufferAverage
+from fastopt.torch.checkpoints import EXTRAS
+from fastopt.torch.gradients import translated
+from fastopt.torch.state import AXES, MOVED_AT, PACKED, Layout, conform, layout_for
 
 # These are private. Should torch rename one, every step takes torch's own, slower wrapper.
 _GLOBAL_PRE_HOOKS, _GLOBAL_POST_HOOKS = (
@@ -41,40 +47,50 @@ class _Names:
         return repr(names[index]) if names else f"{index} of group {self._number}"
 
 
-class Optimizer(Averaging, torch.optim.Optimizer):
+class Optimizer(TorchAveraging, torch.optim.Optimizer):
     """Subclass it with a `rule` to bring one of your own to torch; settings are keywords.
 
     Beside the rule's settings it takes `clip_norm`, `ema`, `state_dtype` and
-    `stochastic_rounding`, as `fastopt.Optimizer` does.
+    `stochastic_rounding`, as `fastopt.Optimizer` does. With `step_in_backward=True`, backward
+    applies and frees each gradient as soon as it has made it; call `step` afterwards as usual.
     """
 
     rule: ClassVar[Rule]
     state_names: ClassVar[Mapping[str, str]] = {}  # torch's name for each slot
+    derived_state: ClassVar[tuple[str, ...]] = ()  # made anew at each step, and so not saved
 
     _clips: tuple[Clip, ...] = ()
     _partition: tuple[Any, ...] = ()
     _zero_watch: Any = None  # until the first step
     _in_parts = False  # the last step had shards, or several devices
+    _translates = False  # a gradient has been sparse or complex
+    _early: EarlySteps | None = None
     lock: Any
 
     def __init__(self, params: Any, lr: Any = None, **settings: Any) -> None:
         defaults = {name: self.rule.defaults[name] for name in ("lr", "weight_decay", "maximize")}
         self._set_up(params, defaults | settings | ({} if lr is None else {"lr": lr}))
-        self.rule.resolve({k: v for k, v in settings.items() if k != "clip_norm"})
+        self.rule.resolve(
+            {k: v for k, v in settings.items() if k not in ("clip_norm", "step_in_backward")}
+        )
 
     def _set_up(self, params: Any, defaults: dict[str, Any]) -> None:
         # Torch's choices of implementation mean nothing here, and must not reach a checkpoint.
         hints = {name: None for name in ("foreach", "fused") if name in defaults}
-        self._prepare()
+        early = defaults.pop("step_in_backward", False)
+        if early not in (False, True):
+            raise TypeError(f"step_in_backward must be True or False, got {early!r}")
+        self._prepare(early)
         torch.optim.Optimizer.__init__(self, params, EXTRAS | defaults | hints)
         self._zero_watch = shards.watch_for_zero(self, Optimizer._note_partition)
 
     def _note_partition(self, group: Any) -> None:
         self._partition = (group,)
 
-    def _prepare(self) -> None:
+    def _prepare(self, early: bool) -> None:
         give_lock(self)
-        self._settings = [name for name in (*self.rule.defaults, "betas") if name != "lr"]
+        self._early, self._buffers = EarlySteps(self) if early else None, BufferAverage()
+        self._settings = [*list(self.rule.defaults)[1:], *self.rule.all_tuples]
         self._unaveraged: set[int] = set()  # the groups whose state is known to hold no average
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -85,11 +101,14 @@ class Optimizer(Averaging, torch.optim.Optimizer):
             for name in ("capturable", "differentiable"):
                 if param_group.get(name):
                     raise ValueError(f"fastopt does not support {name}=True")
-            if any(param.is_complex() for param in param_group["params"]):
-                raise TypeError("fastopt does not support complex parameters")
+            if self.rule.otherwise and any(p.is_complex() for p in param_group["params"]):
+                raise TypeError(f"{self.rule.name} does not support complex parameters")
         except (TypeError, ValueError):
             self.param_groups.pop()
             raise
+        self._norm_layers = None
+        if self._early:
+            self._early.watch()
 
     def _configure(self, group: Mapping[str, Any]) -> tuple[Variant, Any]:
         """Read afresh at each step, because schedulers rewrite groups."""
@@ -108,6 +127,11 @@ class Optimizer(Averaging, torch.optim.Optimizer):
                 raise ValueError("clip_norm limits the joint norm, so all groups must agree on it")
         if limit is None:
             return None
+        if self._early:
+            raise ValueError(
+                "clip_norm needs the joint norm of all gradients, and step_in_backward applies "
+                "each before the next is made: choose one of the two"
+            )
         if not self._clips or self._clips[0].max_norm != limit:
             shards.refuse_flat_shards(p for group in self.param_groups for p in group["params"])
             self._clips = (Clip(limit, self.skipped),)
@@ -145,9 +169,11 @@ class Optimizer(Averaging, torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
         with self.lock:
-            if self._averaging:
-                raise RuntimeError(INSIDE)
+            if reason := self._why_not_now():
+                raise RuntimeError(reason)
             clipped = self._max_norm() is not None
+            if self._early:
+                self._early.before_step()
             try:
                 worklist = (
                     None
@@ -163,7 +189,58 @@ class Optimizer(Averaging, torch.optim.Optimizer):
                 self._clips[0].check_progress(worklist)
             else:
                 run(worklist)
+            if self._buffers.layers and (beta := self._beta()) is not None:
+                self._buffers.update(beta)
         return loss
+
+    def _why_not_now(self) -> str | None:
+        return INSIDE if self._averaging else None
+
+    @property
+    def step_in_backward(self) -> bool:
+        return self._early is not None
+
+    def accumulating(self) -> AbstractContextManager[None]:
+        """A backward inside this block only adds to the gradients, even with `step_in_backward`."""
+        return self._early.accumulating() if self._early else nullcontext()
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if self._early:
+            self._early.on_zero_grad(set_to_none)
+        super().zero_grad(set_to_none)
+
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """`GradScaler.step` asks this. With True, Lightning would refuse to clip."""
+        if self._early:
+            self._early.refuse_scaler()
+        return False
+
+    def _name(self, number: int, at: int) -> str:
+        return _Names(self.param_groups[number], number, [at])[0]
+
+    def _summary(self, group: Mapping[str, Any]) -> tuple[Variant, bytes]:
+        variant, values = self._configure(group)
+        return variant, values.tobytes()
+
+    def _step_early(self, number: int, at: int, param: Any) -> Any:
+        """Returns the `_summary` of its group, or None if the parameter must wait for `step`."""
+        group = self.param_groups[number] if number < len(self.param_groups) else {"params": []}
+        listed = at < len(group["params"]) and group["params"][at] is param
+        hooked = self._optimizer_step_pre_hooks or _GLOBAL_PRE_HOOKS  # they may edit gradients
+        if not listed or hooked or self._why_not_now():
+            return None
+        with self.lock:
+            self._max_norm()
+            state = self.state[param]
+            try:
+                self._add(worklist := Worklist(), number, [at], [param], [param.grad], [state])
+            except (KeyError, TypeError, ValueError):
+                self._mend(self._configure(group)[0], param)
+                grad = shards.local_grad(param)
+                self._add(worklist := Worklist(), number, [at], [param], [grad], [state])
+            run(worklist)
+        return self._summary(group)
 
     def _plain_worklist(self) -> Worklist:
         """The usual case: ordinary tensors on one device, with their state ready."""
@@ -187,18 +264,61 @@ class Optimizer(Averaging, torch.optim.Optimizer):
             self._unaveraged.discard(number)
         elif number not in self._unaveraged:  # left standing, it would pass for a current one later
             for param in group["params"]:
-                self.state.get(param, {}).pop(AVERAGE, None)
+                for key in (AVERAGE, MOVED_AT):
+                    self.state.get(param, {}).pop(key, None)
             self._unaveraged.add(number)
-        steps, *slots = [[state[key] for state in states] for key in self._keys(variant)]
+        given, views = params, states
+        if self._translates and params:
+            each = zip(params, grads, states, strict=True)
+            params, grads, views = map(
+                list, zip(*(self._translate(group, *e) for e in each), strict=True)
+            )
+        for at in range(len(states) if variant.averages else 0):
+            if MOVED_AT in states[at] and type(grads[at]) is not Rows:
+                current_average(given[at], states[at], group["ema"], store=True)
+        keys = self._keys(variant)
+        if variant.forms:
+            steps, *slots = [[state.get(key) for state in views] for key in keys]
+        else:
+            steps, *slots = [[state[key] for state in views] for key in keys]
+        if variant.state_dtype == "int8" and any([AXES in state for state in views]):  # noqa: C419
+            for key, slot in zip(keys[1:], slots, strict=True):
+                if key.endswith(PACKED):
+                    slot[:] = map(in_order, slot, [state.get(AXES) for state in views])
         salts = None if type(indices) is range else [(number << 24) + at for at in indices]
-        worklist.add(
-            variant, values, _Names(group, number, indices), params, grads, slots, steps, salts
-        )
+
+        def moved_at(at: int) -> Any:
+            return track_rows(given[at], states[at], group["ema"], len(params[at]))
+
+        names = _Names(group, number, indices)
+        worklist.add(variant, values, names, params, grads, slots, steps, salts, moved_at)
+
+    def _translate(
+        self, group: Mapping[str, Any], param: Any, grad: Any, state: dict[str, Any]
+    ) -> tuple[Any, Any, dict[str, Any]]:
+        return translated(param, grad, state)
+
+    @classmethod
+    @cache
+    def _layout_of(cls, form: Variant) -> Layout:
+        return layout_for(form, cls.state_names)
+
+    def _layout(self, variant: Variant, param: Any) -> Layout:
+        return self._layout_of(variant.form(param.ndim))
 
     @classmethod
     @cache
     def _keys(cls, variant: Variant) -> list[str]:
-        return ["step", *(entry.key for entry in entries_of(variant, cls.state_names))]
+        layouts = map(cls._layout_of, variant.forms or [variant])
+        keys = {entry.slot.name: entry.key for layout in layouts for entry in layout.entries}
+        return ["step", *(keys.get(slot, slot) for slot in variant.slots)]
+
+    def _mend(self, variant: Variant, param: Any) -> None:
+        """Get ready to step a parameter that has a gradient."""
+        if variant.form(param.ndim).rule.phases:
+            shards.refuse_shard(param, self.rule.name)
+        self._translates |= param.is_complex() or param.grad.layout != torch.strided
+        conform(param, self.state[param], self._layout(variant, param))
 
     def _step_in_parts(self, clipped: bool) -> None:
         """A worklist for each device and way of sharding. None runs until all are checked."""
@@ -207,20 +327,15 @@ class Optimizer(Averaging, torch.optim.Optimizer):
             params, parts = group["params"], defaultdict(list)
             if clipped:
                 shards.refuse_flat_shards(params)
-            entries = entries_of(self._configure(group)[0], self.state_names)
+            variant = self._configure(group)[0]
             for at, param in enumerate(params):
                 if param.grad is not None:
-                    if param.grad.layout != torch.strided:
-                        raise RuntimeError("fastopt does not support sparse gradients")
-                    conform(param, self.state[param], entries)
-                    place = (
-                        shards.groups_sharing(param) + self._partition,
-                        shards.local(param).device,
-                    )
-                    parts[place].append(at)
+                    self._mend(variant, param)
+                    sharing = shards.groups_sharing(param) + self._partition
+                    parts[sharing, shards.local(param).device].append(at)
             for place, indices in parts.items():
                 chosen = [params[at] for at in indices]
-                states = [{k: shards.local(v) for k, v in self.state[p].items()} for p in chosen]
+                states = [shards.local_state(p, self.state[p]) for p in chosen]
                 arrays = list(map(shards.local, chosen)), list(map(shards.local_grad, chosen))
                 self._add(worklists.setdefault(place, Worklist()), number, indices, *arrays, states)
         self._in_parts = len(worklists) > 1 or any(shards.is_sharded(p) for p in self.state)
@@ -237,9 +352,7 @@ class Optimizer(Averaging, torch.optim.Optimizer):
             clip.check_progress(worklist)
 
     def _find_norms(self, worklists: dict[tuple[Any, Any], Worklist]) -> None:
-        if (
-            self._partition and not worklists
-        ):  # this rank has no gradient, but the others wait for it
+        if self._partition and not worklists:  # this rank has no gradient, but the others wait
             nccl = torch.distributed.get_backend(self._partition[0]) == "nccl"
             nothing = torch.zeros(1, dtype=torch.float64, device="cuda" if nccl else "cpu")
             torch.distributed.all_reduce(nothing, group=self._partition[0])
@@ -253,98 +366,36 @@ class Optimizer(Averaging, torch.optim.Optimizer):
         if parts:
             shards.join_norms(parts)
 
-    @property
-    def averages(self) -> bool:
-        return any(group.get("ema") is not None for group in self.param_groups)
+    def state_dict(self, compact: bool = False) -> dict[str, Any]:
+        """In torch's layout, so that its optimizers load it.
 
-    def _averages_by_device(self) -> list[Pairs]:
-        groups = [group for group in self.param_groups if group.get("ema") is not None]
-        if self._partition:
-            raise RuntimeError("under ZeroRedundancyOptimizer, no rank holds the whole average")
-        pairs = defaultdict(list)
-        for group in groups:
-            entries = entries_of(self._configure(group)[0], self.state_names)
-            for param in filter(self.state.get, group["params"]):
-                conform(param, self.state[param], entries)
-                pairs[param.device].append(
-                    (shards.local(param), shards.local(self.state[param][AVERAGE]))
-                )
-        return list(pairs.values())
+        8-bit state is decoded. With `compact` it stays as it is, which only fastopt can load.
+        """
+        with self.lock:
+            return checkpoints.save(self, compact)
 
-    def state_dict(self) -> dict[str, Any]:
-        """In torch's layout, so that its optimizers load it. 8-bit state is decoded."""
-        unsigned = {self.state_names.get(s.name, s.name) for s in self.rule.slots if s.nonnegative}
-
-        def translate(_: Any, saved: dict[str, Any]) -> None:
-            for param, key in _paired(self.param_groups, saved["param_groups"]):
-                if state := saved["state"].pop(key, None):
-                    saved["state"][key] = exported(param, state, unsigned)
-            for group in saved["param_groups"]:
-                if group.get("clip_norm") is not None:
-                    group["skipped"] = self.skipped
-
-        with self.lock, self.register_state_dict_post_hook(translate, prepend=True):
-            return super().state_dict()
+    def _as_torch_saves(self, state: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in state.items() if key not in self.derived_state}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """From fastopt or torch. Torch's own loading would cast state to the parameter's dtype."""
-        states = {}
-        clips: list[Clip] = []
-
-        def take_state(_: Any, saved: dict[str, Any]) -> dict[str, Any]:
-            sizes = [
-                [len(g["params"]) for g in gs] for gs in (self.param_groups, saved["param_groups"])
-            ]
-            if sizes[0] != sizes[1]:
-                return saved  # torch raises
-            groups = []
-            for own, other in zip(self.param_groups, saved["param_groups"], strict=True):
-                asked = {k: own[k] for k in EXTRAS if other.get(k) is None and k in own}
-                groups.append({k: own[k] for k in self.defaults if k in own} | other | asked)
-                limit, skipped = groups[-1].get("clip_norm"), int(groups[-1].pop("skipped", 0))
-                clips[:] = [] if limit is None else [Clip(limit, skipped)]
-                entries = entries_of(self._configure(groups[-1])[0], self.state_names)
-                for param, key in _paired([own], [other]):
-                    if state := dict(saved["state"].get(key, {})):
-                        self._check_complete(state, entries)
-                        conform(param, state, entries, fresh=True)
-                        states[param] = state
-            return saved | {"state": {}, "param_groups": groups}
-
-        def put_state(_: Any) -> None:
-            self.state.update(states)
-            self._clips = tuple(clips)
-
-        with (
-            self.lock,
-            self.register_load_state_dict_pre_hook(take_state),
-            self.register_load_state_dict_post_hook(put_state, prepend=True),
-        ):
-            super().load_state_dict(state_dict)
-
-    def _check_complete(self, state: Mapping[str, Any], entries: list[Any]) -> None:
-        always = {self.state_names.get(s.name, s.name) for s in self.rule.slots if not s.needed_for}
-        if any(isinstance(value, dict) for value in state.values()):
-            raise ValueError("8-bit state cannot be loaded with flatten_optimizer_state_dict=True")
-        for entry in entries:
-            if entry.name in always and entry.name not in state and entry.key not in state:
-                raise ValueError(f"the saved state has no {entry.name!r}: another rule wrote it")
+        """From fastopt or torch."""
+        with self.lock:
+            checkpoints.load(self, state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_clips": self._clips[:1]}
+        own = {"_clips": self._clips[:1], "_buffers": self._buffers}
+        return super().__getstate__() | own | {"step_in_backward": self.step_in_backward}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Torch's `load_state_dict` ends here too."""
+        state = dict(state)
         if "lock" not in vars(self):
-            self._prepare()
+            self._prepare(state.pop("step_in_backward", False))
         self._unaveraged.clear()
-        super().__setstate__(state)
+        super().__setstate__(state | {"state": {}})  # torch would look for its own entries
+        self.state = state["state"]
+        if self._early:
+            self._early.watch()
 
 
 _watched_step = torch.compiler.disable(Optimizer.profile_hook_step(Optimizer._step))
-
-
-def _paired(groups: list[Any], saved_groups: list[Any]) -> Iterator[tuple[Any, Any]]:
-    """Each parameter with its key in a state dict."""
-    for group, saved in zip(groups, saved_groups, strict=True):
-        yield from zip(group["params"], saved["params"], strict=True)

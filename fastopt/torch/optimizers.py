@@ -3,13 +3,18 @@
 Signatures are written out, because tools such as LightningCLI read them to make their options.
 """
 
+import inspect
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, ClassVar, TypeAlias
 
 import torch
 
 from fastopt import rules
-from fastopt.torch.optimizer import EXTRAS, Optimizer
+from fastopt.kernels.update.rows import Rows
+from fastopt.torch.gradients import with_moving_rows
+from fastopt.torch.optimizer import Optimizer
+from fastopt.torch.state import MOVING
 
 _BUFFER = {"v": "momentum_buffer"}
 
@@ -21,14 +26,22 @@ def _arguments(names: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in names.items() if name != "self"}
 
 
+@cache
+def _names_in(kind: type) -> list[str]:
+    return list(inspect.signature(kind).parameters)
+
+
 class _DropIn(Optimizer):
+    fixed: ClassVar[Mapping[str, Any]] = {}  # settings of the rule that make it torch's
+
     def _like_torch(self, names: Mapping[str, Any]) -> None:
         settings = _arguments(names)
-        params, extras = settings.pop("params"), {name: settings.pop(name) for name in EXTRAS}
+        params = settings.pop("params")
         original = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("torch."))
-        # Torch checks the arguments on a stand-in, so it neither allocates state nor announces
-        # that it scales for AMP, which would make Lightning refuse to clip.
-        self._set_up(params, original([torch.zeros(1)], **settings).defaults | extras)
+        known = {name: settings[name] for name in _names_in(original) if name in settings}
+        # Torch checks the arguments on a stand-in, so it allocates no state.
+        defaults = original([torch.zeros(1, 1)], **known).defaults
+        self._set_up(params, settings | defaults | dict(self.fixed))
 
 
 class SGD(_DropIn, torch.optim.SGD):
@@ -52,8 +65,26 @@ class SGD(_DropIn, torch.optim.SGD):
         ema: float | None = None,
         state_dtype: StateDtype = None,
         stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
     ) -> None:
         self._like_torch(locals())
+
+    def _translate(
+        self, group: Mapping[str, Any], param: Any, grad: Any, state: dict[str, Any]
+    ) -> tuple[Any, Any, dict[str, Any]]:
+        """As in torch, momentum goes on moving the rows of earlier sparse gradients."""
+        param, grad, views = super()._translate(group, param, grad, state)
+        if type(grad) is not Rows or views is not state:
+            state.pop(MOVING, None)
+        if type(grad) is Rows and group["momentum"]:
+            grad = with_moving_rows(param, grad, views, _BUFFER["v"])
+        return param, grad, views
+
+    def _as_torch_saves(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Beside a sparse gradient, torch's Nesterov step needs a sparse buffer."""
+        if state.pop(MOVING, None) is not None and _BUFFER["v"] in state:
+            state[_BUFFER["v"]] = state[_BUFFER["v"]].to_sparse(1)
+        return state
 
 
 class Adagrad(_DropIn, torch.optim.Adagrad):
@@ -77,6 +108,7 @@ class Adagrad(_DropIn, torch.optim.Adagrad):
         ema: float | None = None,
         state_dtype: StateDtype = None,
         stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
     ) -> None:
         self._like_torch(locals())
 
@@ -106,6 +138,7 @@ class RMSprop(_DropIn, torch.optim.RMSprop):
         ema: float | None = None,
         state_dtype: StateDtype = None,
         stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
     ) -> None:
         self._like_torch(locals())
 
@@ -137,6 +170,7 @@ class Adam(_DropIn, torch.optim.Adam):
         ema: float | None = None,
         state_dtype: StateDtype = None,
         stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
     ) -> None:
         self._like_torch(locals())
 
@@ -163,6 +197,249 @@ class AdamW(_DropIn, torch.optim.AdamW):
         ema: float | None = None,
         state_dtype: StateDtype = None,
         stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
+    ) -> None:
+        self._like_torch(locals())
+
+
+class SparseAdam(_DropIn, torch.optim.SparseAdam):
+    rule = rules.adam
+    state_names = Adam.state_names
+    fixed: ClassVar[Mapping[str, Any]] = {"eps_uncorrected": True}
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        maximize: bool = False,
+        *,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        state_dtype: StateDtype = None,
+        stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
+    ) -> None:
+        self._like_torch(locals())
+
+    def _as_torch_saves(self, state: dict[str, Any]) -> dict[str, Any]:
+        return state | {"step": int(state["step"])}
+
+
+class NAdam(_DropIn, torch.optim.NAdam):
+    rule = rules.nadam
+    state_names = Adam.state_names
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        state_dtype: StateDtype = None,
+        stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
+    ) -> None:
+        self._like_torch(locals())
+
+
+class RAdam(_DropIn, torch.optim.RAdam):
+    rule = rules.radam
+    state_names = Adam.state_names
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        state_dtype: StateDtype = None,
+        stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
+    ) -> None:
+        self._like_torch(locals())
+
+
+class Adamax(_DropIn, torch.optim.Adamax):
+    rule = rules.adamax
+    state_names: ClassVar[Mapping[str, str]] = {"m": "exp_avg", "u": "exp_inf"}
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        state_dtype: StateDtype = None,
+        stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
+    ) -> None:
+        self._like_torch(locals())
+
+
+class Adadelta(_DropIn, torch.optim.Adadelta):
+    rule = rules.adadelta
+    state_names: ClassVar[Mapping[str, str]] = {"s": "square_avg", "u": "acc_delta"}
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        capturable: bool = False,
+        maximize: bool = False,
+        differentiable: bool = False,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        state_dtype: StateDtype = None,
+        stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
+    ) -> None:
+        self._like_torch(locals())
+
+
+class ASGD(_DropIn, torch.optim.ASGD):
+    rule = rules.asgd
+    state_names: ClassVar[Mapping[str, str]] = {"a": "ax"}
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 1e-2,
+        lambd: float = 1e-4,
+        alpha: float = 0.75,
+        t0: float = 1e6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+        *,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        state_dtype: StateDtype = None,
+        stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
+    ) -> None:
+        self._like_torch(locals())
+
+
+class Rprop(_DropIn, torch.optim.Rprop):
+    rule = rules.rprop
+    state_names: ClassVar[Mapping[str, str]] = {"previous": "prev", "size": "step_size"}
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 1e-2,
+        etas: tuple[float, float] = (0.5, 1.2),
+        step_sizes: tuple[float, float] = (1e-6, 50),
+        *,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+        weight_decay: float = 0,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        state_dtype: StateDtype = None,
+        stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
+    ) -> None:
+        self._like_torch(locals())
+
+
+class Adafactor(_DropIn, torch.optim.Adafactor):
+    rule = rules.adafactor
+    state_names: ClassVar[Mapping[str, str]] = {
+        "row": "row_var",
+        "column": "col_var",
+        "level": "row_var_mean",
+        "v": "variance",
+    }
+    derived_state = ("row_var_mean",)
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 1e-2,
+        beta2_decay: float = -0.8,
+        eps: tuple[float | None, float] = (None, 1e-3),
+        d: float = 1.0,
+        weight_decay: float = 0,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        state_dtype: StateDtype = None,
+        stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
+    ) -> None:
+        self._like_torch(locals())
+
+
+class Muon(_DropIn, torch.optim.Muon):
+    """Tensors that are not matrices, and groups with `use_muon=False`, take AdamW."""
+
+    rule = rules.muon
+    state_names = {"momentum": "momentum_buffer", **Adam.state_names}  # noqa: RUF012
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.7750, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+        *,
+        use_muon: bool = True,
+        betas: tuple[float, float] = (0.9, 0.999),
+        adamw_eps: float = 1e-8,
+        maximize: bool = False,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        state_dtype: StateDtype = None,
+        stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
     ) -> None:
         self._like_torch(locals())
 
@@ -186,6 +463,7 @@ class Momentum(Optimizer):
         ema: float | None = None,
         state_dtype: StateDtype = None,
         stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
     ) -> None:
         Optimizer.__init__(self, **_arguments(locals()))
 
@@ -209,5 +487,74 @@ class Lion(Optimizer):
         ema: float | None = None,
         state_dtype: StateDtype = None,
         stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
     ) -> None:
         Optimizer.__init__(self, **_arguments(locals()))
+
+
+class LAMB(Optimizer):
+    """See `fastopt.LAMB`."""
+
+    rule = rules.lamb
+    state_names = Adam.state_names
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        state_dtype: StateDtype = None,
+        stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
+    ) -> None:
+        Optimizer.__init__(self, **_arguments(locals()))
+
+
+class ScheduleFreeAdamW(Optimizer):
+    """See `fastopt.ScheduleFreeAdamW`. `eval` and `train` are for trainers that call them."""
+
+    rule = rules.schedule_free_adamw
+    state_names: ClassVar[Mapping[str, str]] = {"d": "z_offset", "v": "exp_avg_sq"}
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: Rate = 2.5e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        warmup_steps: int = 0,
+        r: float = 0,
+        weight_lr_power: float = 2,
+        *,
+        maximize: bool = False,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        state_dtype: StateDtype = None,
+        stochastic_rounding: bool = True,
+        step_in_backward: bool = False,
+    ) -> None:
+        Optimizer.__init__(self, **_arguments(locals()))
+
+    def train(self, mode: bool = True) -> None:
+        """Put back the weights at which gradients are taken."""
+        with self.lock:
+            for group in self.param_groups if not self._averaging else ():
+                if group.get("train_mode", True) != mode:
+                    self._move_by_average(group, back=mode)
+                    group["train_mode"] = mode
+
+    def eval(self) -> None:
+        """Put the average in the parameters, until `train`."""
+        self.train(False)
+
+    def _why_not_now(self) -> str | None:
+        if not all(group.get("train_mode", True) for group in self.param_groups):
+            return "the parameters hold the average: call optimizer.train() before the forward pass"
+        return super()._why_not_now()

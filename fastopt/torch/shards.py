@@ -26,6 +26,10 @@ def local(tensor: Any) -> Any:
     return shard.wait() if hasattr(shard, "wait") else shard
 
 
+def local_state(param: Any, state: dict[str, Any]) -> dict[str, Any]:
+    return {key: local(value) for key, value in state.items()} if is_sharded(param) else state
+
+
 def local_grad(param: Any) -> Any:
     grad = param.grad
     if is_sharded(grad) and grad.placements != param.placements:
@@ -62,9 +66,21 @@ def watch_for_zero(optimizer: Any, found: Callable[[Any, Any], None]) -> Any:
     return handle
 
 
-def refuse_flat_shards(params: Iterable[Any]) -> None:
+def _is_flat_shard(param: Any) -> bool:
     """FSDP1 hands over plain tensors that are shards, with no sign of their process group."""
-    if any(getattr(p, "_fsdp_flattened", False) or hasattr(p, "_is_flat_param") for p in params):
+    return getattr(param, "_fsdp_flattened", False) or hasattr(param, "_is_flat_param")
+
+
+def refuse_shard(param: Any, rule: str) -> None:
+    if _is_flat_shard(param) or any(group.size() > 1 for group in groups_sharing(param)):
+        raise ValueError(
+            f"{rule} needs whole tensors, and these are split over processes: use DDP or "
+            "ZeroRedundancyOptimizer, or an element-wise rule such as AdamW"
+        )
+
+
+def refuse_flat_shards(params: Iterable[Any]) -> None:
+    if any(map(_is_flat_shard, params)):
         raise ValueError(
             "under FullyShardedDataParallel (FSDP1), clip_norm would clip each shard by its own "
             "norm: use the model's clip_grad_norm_, or fully_shard (FSDP2)"

@@ -68,7 +68,7 @@ cdef class Stepper:
         cdef int64_t at, start, size, count, steps = 0, effort = 0
         cdef int64_t piece = self.engine.piece_rows
         cdef double deadline = seconds_now() + SECONDS_PER_CALL, loss
-        if rates.shape[1] != len(self.worklist.groups) or len(losses) < len(rates):
+        if rates.shape[1] != self.worklist.columns or len(losses) < len(rates):
             raise ValueError("rates need a column for each group, and losses an entry for each row")
         self.refused = False
         cdef int64_t readable = self.engine.cover(self.rows_done, min(piece, self.rows - self.rows_done))
@@ -93,7 +93,7 @@ cdef class Stepper:
                         self.refused, self.refused_loss = True, loss
                         break
                     for at in range(self.worklist.work.count):
-                        (<double*>self.worklist.work.rows[at].settings)[0] = rates[steps, self.worklist.work.rows[at].group]
+                        (<double*>self.worklist.work.rows[at].settings)[0] = rates[steps, self.worklist.work.rows[at].column]
                     if self.worklist.work.picks_count:
                         deal_picks(&self.worklist.work)
                     if self.worklist.work.control:

@@ -54,11 +54,11 @@ def _rule_name(rule: Rule) -> str:
     """A user's rule is known by what it does to a few elements too, as its name may stay."""
     if rule.is_ours:
         return rule.name
-    own, results = list(rule.defaults.values())[: rule.own_settings], []
+    results = []
     for step, p, g in ((1, 0.0, 1e-3), (3, 0.4, -0.7), (1000, -30.0, 200.0)):
         with suppress(ArithmeticError, ValueError, TypeError):  # in Python it may raise for NaN
             state = tuple(0.3 + 0.1 * at for at in range(len(rule.slots)))
-            moved, state = rule.apply(p, g, state, rule.coefficients(step, *own))
+            moved, state = rule.apply(p, g, state, rule.usual_coefficients(step))
             results += [f"{value:.7g}" for value in (moved - p, *state)]
     return f"{rule.name} ({storage.digest(results)})"
 

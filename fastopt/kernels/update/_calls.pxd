@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from fastopt.kernels.update._picks cimport MAX_OPERANDS
-from fastopt.kernels.update._worklist cimport Row
+from fastopt.kernels.update._worklist cimport MAX_TERMS, Row
 
 cdef enum:
     TILE = 1024  # elements that are packed at a time
@@ -20,12 +20,13 @@ cdef struct Call:
     int64_t settings
     size_t control
     size_t scratch
+    size_t numbers  # where the row has the address of its carried numbers, and then its means
     # Under `Rows`, `length` is so many `columns` from `column` on, of each of some rows.
     size_t rows
     int64_t column, columns, width
     size_t slots  # the addresses of the whole operands
     size_t moved_at
-    int64_t addresses[MAX_OPERANDS]
+    int64_t addresses[MAX_OPERANDS + MAX_TERMS]
 
 
 cdef inline void copy_run(char* to, int64_t to_stride, const char* source, int64_t stride,

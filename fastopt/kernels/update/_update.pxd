@@ -9,4 +9,4 @@ cdef enum:
     NORM, SKIPPED, MAX_NORM, IN_A_ROW, CULPRIT, ALARM
 
 cdef void run_norm(Work* work) noexcept nogil
-cdef void run_update(Work* work) noexcept nogil
+cdef int run_update(Work* work) except -1 nogil

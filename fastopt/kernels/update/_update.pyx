@@ -4,17 +4,21 @@ from fastopt.runtime._views import words_of
 
 from libc.math cimport isfinite, sqrt
 from libc.stdint cimport int64_t
+from libc.stdlib cimport free
 
-from fastopt.runtime._pool cimport Kernel, Task, flush_denormals, run_beside_torch, run_tasks
+from fastopt.runtime._pool cimport Kernel, flush_denormals
 from fastopt.runtime._views cimport FLOAT32, FLOAT64
-from fastopt.kernels.update._calls cimport GRAD, TILE, Call, move_tile
+from fastopt.kernels.update._calls cimport Call
+from fastopt.kernels.update._crossed cimport uncrossed
 from fastopt.kernels.update._parts cimport call_on_part
-from fastopt.kernels.update._picks cimport MAX_OPERANDS
-from fastopt.kernels.update._worklist cimport Row, Worklist
+from fastopt.kernels.update._phases cimport run_phases
+from fastopt.kernels.update._staging cimport (
+    READS_GRADIENT, SCRATCH_BYTES, UPDATES, begin_call, call_on, run_on
+)
+from fastopt.kernels.update._worklist cimport Plan, Row, Worklist
 
 cdef enum:
-    ELEMENTS_PER_THREAD = 16384  # fewer are done before a second thread has joined in
-    SCRATCH_BYTES = 8192
+    CACHED_ELEMENTS = 1 << 19  # so many stay in the last cache from one phase to the next
 
 CONTROL = {
     "norm": NORM, "skipped": SKIPPED, "max_norm": MAX_NORM, "in_a_row": IN_A_ROW, "culprit": CULPRIT,
@@ -23,37 +27,6 @@ CONTROL = {
 
 cdef Call blank_call
 CALL_FIELDS = words_of(blank_call)
-
-
-cdef bint is_packed(const Row* row, const int64_t* layout, int operand) noexcept nogil:
-    cdef int64_t axis, stride = row.sizes[operand]
-    for axis in reversed(range(row.ndim)):
-        if layout[axis * (1 + row.operands) + 1 + operand] != stride:
-            return False
-        stride *= layout[axis * (1 + row.operands)]
-    return row.sizes[operand] == 0 or row.addresses[operand] % row.sizes[operand] == 0
-
-
-cdef void call_strided(Kernel kernel, const Row* row, const int64_t* layout, Call* call,
-                       bint gradient_only) noexcept nogil:
-    cdef double[MAX_OPERANDS][TILE] tiles
-    cdef bint[MAX_OPERANDS] staged
-    cdef int operand
-    cdef int64_t stop = call.start + call.length
-    for operand in range(row.operands):
-        staged[operand] = (operand == GRAD or not gradient_only) and not is_packed(row, layout, operand)
-    while call.start < stop:
-        call.length = min(<int64_t>TILE, stop - call.start)
-        for operand in range(row.operands):
-            call.addresses[operand] = row.addresses[operand] + call.start * row.sizes[operand]
-            if staged[operand]:
-                call.addresses[operand] = <int64_t>&tiles[operand][0]
-                move_tile(row, layout, operand, call.start, call.length, <char*>tiles[operand], False)
-        kernel(<int64_t*>call)
-        for operand in range(row.operands):
-            if staged[operand] and operand != GRAD:
-                move_tile(row, layout, operand, call.start, call.length, <char*>tiles[operand], True)
-        call.start += call.length
 
 
 cdef inline Row* row_of(Work* work, int64_t block) noexcept nogil:
@@ -68,25 +41,27 @@ cdef inline Row* row_of(Work* work, int64_t block) noexcept nogil:
 
 
 cdef void do_block(Work* work, int64_t block, bint measuring) noexcept nogil:
-    cdef int64_t operand
     cdef Row* row = row_of(work, block)
+    cdef const int64_t* layout = work.layouts + row.layout
+    cdef int64_t operand, span = row.span or BLOCK
     cdef int64_t format = FLOAT32 if row.picks and row.format != FLOAT64 else row.format
     cdef Kernel kernel = <Kernel>(work.norm_kernels[format] if measuring else row.kernel)
-    cdef char[SCRATCH_BYTES + 64] scratch
+    cdef char[SCRATCH_BYTES] scratch
     cdef double norm = 0
+    cdef void* memory = NULL
+    cdef char* gradient
     cdef Call call
-    call.start, call.total = (block - row.first_block) * BLOCK, row.length
-    call.length = min(<int64_t>BLOCK, row.length - call.start)
-    call.step = (<int64_t*>row.counter)[0] + 1 if row.counter else row.step
-    call.salt, call.settings = row.salt, row.settings
-    call.control = <size_t>(&norm if measuring else work.control)
-    call.scratch = (<size_t>&scratch[63]) & ~<size_t>63
+    begin_call(&call, row, &norm if measuring else work.control, scratch)
+    call.start = (block - row.first_block) * span
+    call.length = min(span, row.length - call.start)
     if row.denormals:
         flush_denormals(False)
     if row.picks:
-        call_on_part(kernel, row, work.layouts + row.layout, &call, block - row.first_block, measuring)
+        call_on_part(kernel, row, layout, &call, block - row.first_block, measuring)
     elif row.ndim:
-        call_strided(kernel, row, work.layouts + row.layout, &call, measuring)
+        gradient = uncrossed(row, layout, call.start, call.length, &memory) if row.span else NULL
+        call_on(kernel, row, layout, &call, READS_GRADIENT if measuring else UPDATES, gradient)
+        free(memory)
     else:
         for operand in range(row.operands):
             call.addresses[operand] = row.addresses[operand] + call.start * row.sizes[operand]
@@ -102,20 +77,13 @@ cdef void norm_task(void* work, int64_t block) noexcept nogil:
 
 
 cdef void update_task(void* work, int64_t block) noexcept nogil:
-    do_block(<Work*>work, block, False)
-
-
-cdef void run_blocks(Task task, Work* work) noexcept nogil:
-    if work.for_torch:
-        run_beside_torch(task, work, work.blocks, work.elements // ELEMENTS_PER_THREAD)
-    else:
-        run_tasks(task, work, work.blocks, work.elements // ELEMENTS_PER_THREAD)
+    do_block(<Work*>work, (<Work*>work).rows[0].first_block + block, False)
 
 
 cdef void run_norm(Work* work) noexcept nogil:
     cdef int64_t block
     cdef double total = 0, unit = 1
-    run_blocks(norm_task, work)
+    run_on(work, norm_task, work, work.blocks, work.elements)
     for block in reversed(range(work.blocks)):
         if not isfinite(work.norms[block]):
             work.control[CULPRIT] = row_of(work, block).source
@@ -126,19 +94,55 @@ cdef void run_norm(Work* work) noexcept nogil:
     work.control[NORM] = unit * sqrt(total)
 
 
-cdef void run_update(Work* work) noexcept nogil:
-    """One step of every row: the update's C entry point."""
+cdef void update_rows(Work* work) noexcept nogil:
     cdef int64_t at
+    cdef Row* row
+    cdef Call call
+    run_on(work, update_task, work, work.blocks, work.elements)
+    for at in range(work.count):
+        row = &work.rows[at]
+        if row.plan and (<Plan*>row.plan).carry_kernel:
+            begin_call(&call, row, NULL, NULL)
+            (<Kernel>(<Plan*>row.plan).carry_kernel)(<int64_t*>&call)
+        if row.counter:
+            (<int64_t*>row.counter)[0] += 1
+
+
+cdef inline bint needs_workspace(const Row* row) noexcept nogil:
+    return row.plan and (<Plan*>row.plan).passing
+
+
+cdef int update_in_phases(const Work* work) except -1 nogil:
+    """A few rows at a time, so that later phases find them in the cache."""
+    cdef Work part = work[0]
+    cdef Row* end = work.rows + work.count
+    cdef Row* row
+    while part.rows < end:
+        part.count = part.elements = part.blocks = 0
+        row = part.rows
+        while row < end and (row == part.rows or not (
+            part.elements >= CACHED_ELEMENTS or needs_workspace(row) or needs_workspace(part.rows)
+        )):
+            part.count, part.elements, part.blocks = part.count + 1, part.elements + row.length, part.blocks + row.blocks
+            row += 1
+        run_phases(&part)
+        update_rows(&part)
+        part.rows = row
+    return 0
+
+
+cdef int run_update(Work* work) except -1 nogil:
+    """One step of every row: the update's C entry point. Only a matrix phase can raise."""
     if work.control and not isfinite(work.control[NORM]):
         work.control[SKIPPED] += 1
         work.control[IN_A_ROW] += 1
-        return
+        return 0
     if work.control:
         work.control[IN_A_ROW], work.control[CULPRIT] = 0, -1
-    run_blocks(update_task, work)
-    for at in range(work.count):
-        if work.rows[at].counter:
-            (<int64_t*>work.rows[at].counter)[0] += 1
+    if work.worklist:
+        return update_in_phases(work)
+    update_rows(work)
+    return 0
 
 
 def find_norm(Worklist worklist not None, stream=None):

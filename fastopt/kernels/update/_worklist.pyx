@@ -6,7 +6,8 @@ from importlib import import_module
 import numpy as np
 
 from fastopt.runtime._views import NAMES, words_of
-from fastopt.kernels.update.formats import packed_bytes
+from fastopt.kernels.update.formats import Codes, packed_bytes
+from fastopt.kernels.update.matrices import transform as transform_matrix, workspaces
 from fastopt.kernels.update.overlap import first_overlap
 from fastopt.kernels.update.rows import Rows
 from fastopt.support.locks import first_use
@@ -17,6 +18,7 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcmp, memcpy, memset
 
 from fastopt.kernels.update._picks cimport MAX_PARTS, deal
+from fastopt.kernels.update._crossed cimport span_for
 from fastopt.kernels.update._update cimport BLOCK
 from fastopt.runtime._pool cimport run_beside_torch, run_tasks
 from fastopt.runtime._views cimport (
@@ -40,7 +42,8 @@ BLOCK_ELEMENTS = BLOCK
 MAX_SLOTS = MAX_OPERANDS - 2
 
 
-cdef type RowsType = Rows
+cdef type RowsType = Rows, CodesType = Codes
+cdef tuple KINDS = ("element", "row", "column", "tensor")
 cdef int64_t[5] norm_kernels  # by format, once compiled
 
 
@@ -64,6 +67,31 @@ cdef int64_t compile_for(object variant, int format) except 0:
 cdef int64_t compile_for_rows(object variant, int format) except 0:
     variant.cpu_row_kernels[format] = cpu("cpu_rows").row_kernel(variant.specs[format].for_rows)
     return variant.cpu_row_kernels[format]
+
+
+cdef class Planned:
+    def __cinit__(self, spec, bint with_kernels):
+        cdef Phase* phase
+        for each in spec.phases:
+            phase = &self.plan.phases[self.plan.count]
+            phase.kind, phase.terms = KINDS.index(each.kind), len(each.targets)
+            phase.kernel = cpu().update_kernel(each) if with_kernels else 0
+            for at, target in enumerate(each.targets):
+                phase.targets[at] = target
+            if phase.kind == PER_ELEMENT:
+                self.plan.passing = phase.targets[0]
+            self.plan.count += 1
+        for kind in (PER_ROW, PER_COLUMN):
+            for operand in spec.operands_per(KINDS[kind]):
+                self.plan.per[operand], self.plan.has_lines = kind, True
+        if with_kernels and spec.rule.carried:
+            self.plan.carry_kernel = cpu().carry_kernel(spec)
+
+
+cdef Plan* plan_for(object variant, int format, bint on_host) except NULL:
+    if (format, on_host) not in variant.plans:
+        variant.plans.setdefault((format, on_host), Planned(variant.specs[format], on_host))
+    return &(<Planned>variant.plans[format, on_host]).plan
 
 
 cdef str place(int device):
@@ -166,6 +194,12 @@ cdef bint has_packed_rows(const View* view) noexcept:
     return is_aligned(view)
 
 
+cdef bint is_packed(const View* view) noexcept:
+    return has_packed_rows(view) and (
+        view.shape[0] == 1 or view.strides[0] * view.shape[0] == view.itemsize * length_of(view)
+    )
+
+
 cdef void deal_task(void* work, int64_t at) noexcept nogil:
     deal((<Work*>work).picks[at])
 
@@ -192,6 +226,7 @@ cdef class Worklist:
         PyMem_Free(self.work.rows)
         PyMem_Free(self.work.layouts)
         PyMem_Free(self.work.norms)
+        PyMem_Free(self.work.sums)
         PyMem_Free(self.work.picks)
         PyMem_Free(self.spans)
 
@@ -205,6 +240,37 @@ cdef class Worklist:
         by default in the order added. With no variant, the worklist can only be checked.
         `moved_at(index)` gives an int64 for each row of a parameter, for averages under `Rows`.
         """
+        if variant is None or variant.is_plain:
+            self.add_rows(variant, settings, names, params, grads, states, steps, salts, moved_at, None)
+        else:
+            self.add_forms(variant, settings, names, params, grads, states, steps, salts, moved_at)
+        self.columns += 1
+
+    cdef int add_forms(self, object variant, object settings, object names, list params, list grads,
+                       list states, object steps, object salts, object moved_at) except -1:
+        cdef dict stored = dict(zip(variant.slots, states)), by_form = {}
+        cdef View view
+        for index, grad in enumerate(grads):
+            if grad is not None:
+                try:
+                    describe(params[index], &view, [])
+                except TypeError as error:
+                    raise TypeError(f"parameter {names[index]} {error}") from None
+                if (form := variant.form(view.ndim)) not in by_form:
+                    by_form[form] = [None] * len(grads)
+                by_form[form][index] = grad
+        for form, own in by_form.items():
+            if passing := form.rule.passing:
+                stored[passing] = workspaces(params, own, names)
+            operands = [stored[name] for name in form.operands]
+            carried = stored[form.slots[0]] if form.rule.carried else None
+            self.add_rows(form, settings, names, params, own, operands, steps, salts, moved_at, carried)
+            if form.rule.phases:
+                self.work.worklist = <void*>self
+        return 0
+
+    cdef int add_rows(self, object variant, object settings, object names, list params, list grads,
+                      list states, object steps, object salts, object moved_at, list carried) except -1:
         cdef View[MAX_OPERANDS] views
         cdef Row* row
         cdef Py_ssize_t index, count = len(params)
@@ -214,6 +280,8 @@ cdef class Worklist:
         cdef bint opaque, denormals = variant is not None and variant.denormals
         cdef int64_t counters = 0
         cdef Picker picker
+        cdef bint plain = variant is None or variant.is_plain
+        cdef Plan* plan = NULL
         if type(steps) is not tuple and type(steps) is not list:
             describe(steps, views, self.owners)
             counters = <int64_t>views[0].address
@@ -231,22 +299,31 @@ cdef class Worklist:
             if views[PARAM].format != format:
                 format = views[PARAM].format
                 wanted = bytes([format] * 2) if variant is None else variant.numbers[format]
-                kernel = 0
-            picker = None
+                kernel, plan = 0, NULL if plain else plan_for(variant, format, self.device == HOST)
+            picker = self.axes = None
             if isinstance(grads[index], RowsType):
+                if plan != NULL and plan.count:
+                    raise ValueError(
+                        f"{self.label(source | GRAD)} is sparse, and {variant.rule.name} needs whole "
+                        "tensors: give that parameter an element-wise rule, such as AdamW"
+                    )
                 picker = self.read_rows(views, source | GRAD, grads[index])
             else:
                 self.read(views, source | GRAD, grads[index], format)
                 if kernel == 0 and self.device == HOST and variant is not None:
                     kernel = variant.cpu_kernels.get(format) or compile_for(variant, format)
             for operand in range(2, operands):
-                self.read(views, source | operand, (<list>states[operand - 2])[index], wanted[operand])
+                self.read(views, source | operand, (<list>states[operand - 2])[index], wanted[operand], -1,
+                          plan.per[operand] if plan != NULL else PER_ELEMENT)
 
             row = &self.work.rows[self.work.count]
             memset(row, 0, sizeof(Row))
             row.length, row.format, row.kernel = length_of(&views[PARAM]), format, kernel
             row.operands, row.group, row.source, row.denormals = operands, group, source, denormals
-            row.salt = ((group << 24) + index if salts is None else salts[index]) & 0xFFFFFFFF
+            row.column, row.plan = self.columns, <int64_t>plan
+            if carried is not None:
+                row.carried = self.carried_by(source, carried[index], len(variant.rule.carried))
+            row.salt = ((self.columns << 24) + index if salts is None else salts[index]) & 0xFFFFFFFF
             row.settings = <int64_t>cnp.PyArray_DATA(<cnp.ndarray?>settings)
             if type(steps) is tuple:
                 row.step = steps[index]
@@ -255,22 +332,27 @@ cdef class Worklist:
             else:
                 row.counter = counters + 8 * index
 
-            opaque = False
+            opaque = plan != NULL and (plan.passing or plan.has_lines)
             for operand in range(operands):
                 row.addresses[operand] = <int64_t>views[operand].address
                 row.sizes[operand] = views[operand].itemsize
                 # A parameter may be its own gradient: each element is read before it is written.
-                if length_of(&views[operand]) and (
+                # Matrices take turns in one workspace.
+                if length_of(&views[operand]) and not (operand and plan != NULL and operand == plan.passing) and (
                     operand != GRAD or picker is not None or not same_elements(&views[GRAD], &views[PARAM])
                 ):
                     self.spans[self.span_count] = span_of(&views[operand], source | operand)
                     self.span_count += 1
-                if views[operand].format == UINT8:
+                if views[operand].format == UINT8 or (plan != NULL and plan.per[operand]):
                     opaque, row.sizes[operand] = True, 0
                     memset(views[operand].strides, 0, 8 * views[PARAM].ndim)
+            if plan != NULL and plan.has_lines:
+                row.height, row.width = views[PARAM].shape[views[PARAM].ndim - 2], views[PARAM].shape[views[PARAM].ndim - 1]
             if picker is None:
                 self.lay_out(row, views, opaque)
-                row.blocks = max((row.length + BLOCK - 1) // BLOCK, <int64_t>1)
+                if row.ndim and self.device == HOST:
+                    row.span = span_for(row, self.work.layouts + row.layout)
+                row.blocks = max((row.length + (row.span or BLOCK) - 1) // (row.span or BLOCK), <int64_t>1)
                 self.work.elements += row.length
             else:
                 if variant.averages and moved_at is None:
@@ -284,6 +366,26 @@ cdef class Worklist:
             row.first_block = self.work.blocks
             self.work.blocks += row.blocks
             self.work.count += 1
+        return 0
+
+    cdef int64_t carried_by(self, int64_t source, object array, int64_t count) except -1:
+        cdef View view
+        try:
+            describe(array, &view, self.owners)
+        except TypeError:
+            view.format = 0
+        if not (
+            view.format == FLOAT64 and view.ndim == 1 and view.shape[0] == count and view.writable
+            and view.device == self.device and is_aligned(&view) and (count == 1 or view.strides[0] == 8)
+        ):
+            raise TypeError(f"state 'carried' of {self.label(source)} must be {count} float64s on its device")
+        return <int64_t>view.address
+
+    cpdef transform(self, int64_t source):
+        """Run the matrix phase's function on a row's workspace."""
+        _, variant, arrays = self.sources[source >> GROUP_SHIFT]
+        own = arrays[2 + variant.operands.index(variant.rule.passing)]
+        transform_matrix(variant.rule, own[(source >> INDEX_SHIFT) & 0xFFFFFFFF], self.groups[source >> GROUP_SHIFT][1])
 
     cdef Picker read_rows(self, View* views, int64_t source, object gradient):
         cdef View* param = &views[PARAM]
@@ -322,11 +424,16 @@ cdef class Worklist:
         self.work.elements += 2 * picker.count * picks.width  # scattered ones take longer
         return 0
 
-    cdef int read(self, View* views, int64_t source, object array, int wanted, int64_t rows=-1) except -1:
+    cdef int read(self, View* views, int64_t source, object array, int wanted, int64_t rows=-1,
+                  int per=PER_ELEMENT) except -1:
         """With `rows`, the array must have that many, and otherwise the parameter's shape."""
         cdef int operand = source % MAX_OPERANDS
         cdef View* view = &views[operand]
         cdef View* param = &views[PARAM]
+        if type(array) is CodesType and operand > GRAD:
+            array, self.axes = array.array, array.axes
+            if self.axes[:1] != (0,) or sorted(self.axes) != list(range(param.ndim)):
+                raise ValueError(f"{self.label(source)} is for the axes {self.axes}, of another parameter")
         try:
             if describe(array, view, self.owners) and operand == PARAM:
                 self.tensors.append(array)
@@ -353,6 +460,13 @@ cdef class Worklist:
                 size and (view.strides[0] != 1 or <size_t>view.address % 16)
             ):
                 raise ValueError(f"{self.label(source)} must be {size} adjacent bytes, 16-byte aligned")
+        elif per != PER_ELEMENT:
+            lines = list(as_tuple(param.shape, param.ndim))
+            if len(lines) < 2:
+                raise ValueError(f"{self.label(source)} is per {KINDS[per]}, which needs two axes")
+            lines[-1 if per == PER_ROW else -2] = 1
+            if as_tuple(view.shape, view.ndim) != tuple(lines) or (length_of(view) and not is_packed(view)):
+                raise ValueError(f"{self.label(source)} must be contiguous, of shape {tuple(lines)}")
         elif rows >= 0:
             shape = (rows, *as_tuple(param.shape, param.ndim)[1:])
             if as_tuple(view.shape, view.ndim) != shape:
@@ -394,7 +508,11 @@ cdef class Worklist:
         cdef bint merges, packed
         if row.length == 0:
             return 0
-        for at in range(list_axes(&views[PARAM], axes, not in_c_order)):
+        cdef int count = list_axes(&views[PARAM], axes, not in_c_order)
+        if self.axes is not None:
+            for at, axis in enumerate([axis for axis in self.axes if views[PARAM].shape[axis] > 1]):
+                axes[at] = axis
+        for at in range(count):
             extent = views[PARAM].shape[axes[at]]
             merges = ndim > 0
             for operand in range(row.operands):
@@ -409,7 +527,7 @@ cdef class Worklist:
         if ndim == 0:
             ndim, words[0] = 1, 1
             memcpy(&words[1], row.sizes, 8 * row.operands)
-        packed = ndim == 1
+        packed = ndim == 1 and not row.width
         for operand in range(row.operands):
             packed = packed and words[1 + operand] == row.sizes[operand]
             packed = packed and row.addresses[operand] & (views[operand].itemsize - 1) == 0
@@ -454,7 +572,7 @@ cdef class Worklist:
             return name
         if operand == GRAD:
             return f"the gradient of {name}"
-        return f"state {variant.slots[operand - 2]!r} of {name}"
+        return f"state {variant.operands[operand - 2]!r} of {name}"
 
     cpdef check(self):
         """Refuse an index out of range, and arrays that share elements unless both are only read."""
@@ -477,6 +595,8 @@ cdef class Worklist:
             start = stop
         if self.work.picks_count:
             self.check_indices()
+        if self.work.worklist:
+            self.work.sums = <double*>resized(self.work.sums, 8 * MAX_TERMS * self.work.blocks)
         self.checked = True
 
     cdef int check_indices(self) except -1:
@@ -503,7 +623,8 @@ cdef class Worklist:
         for source in sources:
             arrays = self.sources[source >> GROUP_SHIFT][2][source % MAX_OPERANDS]
             array = arrays[(source >> INDEX_SHIFT) & 0xFFFFFFFF]
-            describe(array.values if isinstance(array, RowsType) else array, &view, [])
+            array = array.values if isinstance(array, RowsType) else array
+            describe(array.array if type(array) is CodesType else array, &view, [])
             layouts.append((
                 view.address - self.spans[start].low,
                 (*as_tuple(view.shape, view.ndim), view.itemsize),

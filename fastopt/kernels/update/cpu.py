@@ -11,7 +11,7 @@ from fastopt.kernels.linalg.tiles import largest_of_16, spread_over_16, total_of
 from fastopt.kernels.update._update import CALL_FIELDS
 from fastopt.kernels.update.formats import FLOAT64, FORMATS, TILE, Format, base_for, pack, unpack
 from fastopt.kernels.update.norms import norm_from, tiny_scale
-from fastopt.kernels.update.recipe import make_loop, make_prepare, noise_key
+from fastopt.kernels.update.recipe import make_carry, make_loop, make_prepare, noise_key
 from fastopt.kernels.update.variant import GRAD, Spec
 from fastopt.rules.elementwise import LIMIT
 from fastopt.runtime.compiler import compile_kernel, explaining
@@ -62,17 +62,18 @@ def _make_update(spec: Spec) -> Callable[[Any], None]:
     words_like, tile_like = (0,) * (HEAD + operands), (0,) * operands
     prepare, loop = make_prepare(spec), make_loop(spec, access)
     packed, sizes = tuple(spec.packed), tuple(np.dtype(f.bits).itemsize for f in spec.formats)
+    stores = spec.phase is None
 
     def update(words: Any) -> None:
         call = Call(*read_tuple(words, CALL_LIKE))
         tile = read_tuple(words, words_like)[HEAD:]
-        c = prepare(call.settings, call.step, call.control)
+        c = prepare(call.settings, call.step, call.control, call.numbers)
         key = np.uint32(noise_key(call.salt, call.step) + call.start)
         loop(tile, call.length, key, c)
 
     def update_packed(words: Any) -> None:
         call = Call(*read_tuple(words, CALL_LIKE))
-        c = prepare(call.settings, call.step, call.control)
+        c = prepare(call.settings, call.step, call.control, call.numbers)
         addresses = pointer(call.scratch + 2 * _CHUNK, np.int64)
         for done in range(0, call.length, _CHUNK):
             span = call.start + done, min(_CHUNK, call.length - done)
@@ -85,19 +86,31 @@ def _make_update(spec: Spec) -> Callable[[Any], None]:
             key = np.uint32(noise_key(call.salt, call.step) + span[0])
             loop(tile, span[1], key, c)
             for at, signed in packed:
-                move_codes(call, words[HEAD + at], span, addresses[at], signed, True)
+                if stores:
+                    move_codes(call, words[HEAD + at], span, addresses[at], signed, True)
 
     return update_packed if packed else update
 
 
 def compile_rule(spec: Spec, body: Callable[[Any], None], name: str) -> int:
     with explaining(f"the rule {spec.rule.name}", LIMIT):
-        return compile_kernel(body, name, (spec.rule.coefficients, spec.rule.apply))
+        return compile_kernel(body, name, spec.rule.functions)
 
 
 @cache
 def update_kernel(spec: Spec) -> int:
     return compile_rule(spec, _make_update(spec), spec.name)
+
+
+@cache
+def carry_kernel(spec: Spec) -> int:
+    carry = make_carry(spec)
+
+    def carry_on(words: Any) -> None:
+        call = Call(*read_tuple(words, CALL_LIKE))
+        carry(call.settings, call.step, call.numbers)
+
+    return compile_rule(spec, carry_on, f"carry_{spec.name}")
 
 
 @cache

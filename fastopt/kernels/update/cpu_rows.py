@@ -97,7 +97,7 @@ def row_kernel(spec: Spec) -> int:
         move(call, tile, False)
         average(call, tile)
         key = np.uint32(noise_key(call.salt, call.step) + call.start)
-        loop(tile, call.length, key, prepare(call.settings, call.step, call.control))
+        loop(tile, call.length, key, prepare(call.settings, call.step, call.control, call.numbers))
         move(call, tile, True)
 
     return compile_rule(spec, update_rows, f"rows_{spec.name}")

@@ -4,7 +4,8 @@ Everything here is 32-bit integer arithmetic on one element, which vectorises on
 gives the same bits on a GPU. Each step is cast, or Numba would widen it to 64 bits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,8 +130,27 @@ def unpack(code: Any, base: Any, signed: bool) -> Any:
     return uint16(sign | (uint16(uint16(size + base) << 4) if size else uint16(0)))
 
 
+@dataclass(frozen=True, slots=True)
+class Codes:
+    """An 8-bit slot that runs through the parameter's `axes` in that order, and not in C order."""
+
+    array: Any
+    axes: tuple[int, ...]
+
+
+def in_order(codes: Any, axes: Sequence[int] | None) -> Any:
+    return codes if axes is None else Codes(codes, tuple(axes))
+
+
+def axes_in_memory(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...] | None:
+    """The best order for a parameter's codes, or None for C's. `Rows` need axis 0 first."""
+    axes = [axis for axis in range(1, len(shape)) if shape[axis] > 1]
+    inner = sorted(axes, key=lambda axis: -abs(strides[axis]))
+    return None if inner == axes else (*(a for a in range(len(shape)) if a not in axes), *inner)
+
+
 def packed_bytes(length: int) -> int:
-    """An 8-bit slot holds the codes of whole tiles, in C order, then a uint16 base for each."""
+    """An 8-bit slot holds the codes of whole tiles, then a uint16 base for each."""
     return (length + TILE - 1) // TILE * (TILE + 2)
 
 

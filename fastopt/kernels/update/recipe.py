@@ -14,7 +14,8 @@ import numpy as np
 from fastopt.kernels.update._update import CONTROL
 from fastopt.kernels.update.formats import Format, scramble
 from fastopt.kernels.update.variant import FIRST_SLOT, GRAD, PARAM, Spec
-from fastopt.rules.definition import AVERAGE, Numbers
+from fastopt.rules.definition import AVERAGE
+from fastopt.rules.parts import Numbers, Tensor
 from fastopt.runtime.intrinsics import bitcast, cast_each, pointer, read_tuple
 from fastopt.smoothing import total_weight, towards, weight_since
 from fastopt.support.scalar import scalar
@@ -24,21 +25,64 @@ NORM, MAX_NORM = CONTROL["norm"], CONTROL["max_norm"]
 Access = Callable[[Format], tuple[Callable[..., Any], Callable[..., None]]]
 _COMMON_SETTINGS, _COMMON = 5, 7  # how many settings, and coefficients, all rules share
 _GOLDEN = 0x9E3779B1
+_PRECISION = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def count_coefficients(spec: Spec) -> int:
-    own = list(spec.rule.defaults.values())[: spec.rule.own_settings]
-    return _COMMON + len(spec.rule.coefficients(1, *own))
+    return _COMMON + len(spec.rule.usual_coefficients(1))
 
 
-def make_prepare(spec: Spec) -> Callable[[int, int, int], Numbers]:
-    """(address of the settings, step, address of the control block or 0) → coefficients."""
-    coefficients, own, real = spec.rule.for_kernels[0], spec.rule.own_settings, spec.real
-    settings_like = (0,) * (own + _COMMON_SETTINGS)
-    averaged = AVERAGE in spec.slots
+def _make_own(spec: Spec) -> Callable[[Numbers, int, int], Numbers]:
+    """(settings, step, address of the row's numbers) → all that the rule's coefficients give."""
+    rule, precision = spec.rule, _PRECISION[spec.formats[PARAM].name]
+    coefficients, own = rule.for_kernels[0], rule.own_settings
+    read_carried, read_means = _reader(len(rule.carried)), _reader(len(rule.means))
 
     @scalar
-    def prepare(settings_address: int, step: int, control_address: int) -> Numbers:
+    def plain(settings: Numbers, step: int, numbers: int) -> Numbers:
+        return coefficients(step, *settings[:own])
+
+    @scalar
+    def seeing(settings: Numbers, step: int, numbers: int) -> Numbers:
+        carried, means = read_carried(pointer(numbers, np.int64)[0]), read_means(numbers + 8)
+        decay = settings[own] if settings[own + 1] else 0.0
+        return coefficients(step, Tensor(carried, means, precision, decay), *settings[:own])
+
+    return seeing if rule.sees_tensor else plain
+
+
+def _reader(count: int) -> Callable[[int], Numbers]:
+    like = (0,) * count
+    if not count:
+        return scalar(lambda address: ())
+    return scalar(lambda address: read_tuple(pointer(address, np.float64), like))
+
+
+def make_carry(spec: Spec) -> Callable[[int, int, int], None]:
+    """(settings, step, the row's numbers), by address. It overwrites the carried numbers."""
+    count, own_coefficients = len(spec.rule.carried), _make_own(spec)
+    settings_like = (0,) * (spec.rule.own_settings + _COMMON_SETTINGS)
+    first = count_coefficients(spec) - _COMMON
+
+    @scalar
+    def carry(settings_address: int, step: int, numbers: int) -> None:
+        settings = read_tuple(pointer(settings_address, np.float64), settings_like)
+        found = cast_each(own_coefficients(settings, step, numbers)[first:], np.float64)
+        for at in range(count):
+            pointer(pointer(numbers, np.int64)[0], np.float64)[at] = found[at]
+
+    return carry if count else scalar(lambda settings_address, step, numbers: None)
+
+
+def make_prepare(spec: Spec) -> Callable[[int, int, int, int], Numbers]:
+    """(settings, step, the control block or 0, the row's numbers), by address → coefficients."""
+    own_coefficients, own, real = _make_own(spec), spec.rule.own_settings, spec.real
+    settings_like = (0,) * (own + _COMMON_SETTINGS)
+    averaged, count = AVERAGE in spec.slots, count_coefficients(spec)
+    shrinks = not spec.rule.decays_itself
+
+    @scalar
+    def prepare(settings_address: int, step: int, control_address: int, numbers: int) -> Numbers:
         settings = read_tuple(pointer(settings_address, np.float64), settings_like)
         weight_decay, decoupled, maximize, stochastic, ema = settings[own:]
         g_scale, g_rescale = -1.0 if maximize else 1.0, 1.0
@@ -49,13 +93,13 @@ def make_prepare(spec: Spec) -> Callable[[int, int, int], Numbers]:
                 g_rescale = math.sqrt(limit) / math.sqrt(norm)
             g_scale *= g_rescale if g_rescale < 1 else min(limit / norm, 1.0)
         penalty = 0.0 if decoupled else weight_decay
-        shrink = settings[0] * weight_decay if decoupled else 0.0
+        shrink = settings[0] * weight_decay if decoupled and shrinks else 0.0
         # With this weight the stored average is already corrected for its bias.
         newest = (1.0 - ema) / total_weight(ema, step) if averaged else 0.0
         # Evenly spread over the steps, within half the gap between float32s near 1.
         dither = np.int32(np.uint32(step * _GOLDEN)) * 2.0**-55
         common = g_scale, g_rescale, penalty, shrink, newest, dither, stochastic
-        return cast_each(common + coefficients(step, *settings[:own]), real)
+        return cast_each((common + own_coefficients(settings, step, numbers))[:count], real)
 
     return prepare
 
@@ -85,8 +129,12 @@ def noise_key(salt: int, step: int) -> Any:
 
 
 def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers], None]:
-    """(tile, i, key + the index of the tile's first element, coefficients): updates element i."""
-    apply, real = spec.rule.for_kernels[1], spec.real
+    """(tile, i, key + the index of the tile's first element, coefficients): updates element i.
+
+    In a phase, it only writes that element's terms.
+    """
+    rule, real = spec.rule, spec.real
+    apply = rule.for_kernels[1 if spec.phase is None else 2 + spec.phase]
 
     @cache
     def operand(at: int) -> tuple[Callable[..., float], Callable[..., None]]:
@@ -95,22 +143,39 @@ def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers
     def slot(name: str) -> tuple[Callable[..., float], Callable[..., None]]:
         return operand(FIRST_SLOT + spec.slots.index(name)) if name in spec.slots else _absent(real)
 
-    (read_p, write_p), (read_g, _) = operand(PARAM), operand(GRAD)
+    (read_p, write_p), (read_g, write_g) = operand(PARAM), operand(GRAD)
     read_state, write_state = _state([slot(each.name) for each in spec.rule.slots])
     read_average, write_average = slot(AVERAGE)
     binade = _power_of_two_below if real is np.float32 else _zero
+    _, write_terms = _state([operand(at) for at in range(spec.first_term, len(spec.formats))])
+    subtracts = rule.subtracts  # a step that is taken from zero keeps its low bits
+
+    @scalar
+    def read(tile: Any, i: int, c: Numbers) -> tuple[float, float]:
+        g_scale, g_rescale, penalty = c[:3]
+        p, g = read_p(tile, i), g_rescale * (g_scale * read_g(tile, i))
+        return p, g + penalty * p if penalty else g  # p may be infinite, and 0·∞ is NaN
+
+    @scalar
+    def find_terms(tile: Any, i: int, key: Any, c: Numbers) -> None:
+        p, g = read(tile, i, c)
+        write_terms(tile, i, apply(p, g, read_state(tile, i), c[_COMMON:]), np.uint32(0))
+
+    @scalar
+    def find_change(tile: Any, i: int, key: Any, c: Numbers) -> None:
+        (p, g), shrink, noise = read(tile, i, c), c[3], _noise(key, i)
+        decay = shrink * p if shrink else real(0)
+        start = real(0) if subtracts else p - decay
+        updated, state = apply(start, g, read_state(tile, i), c[_COMMON:])
+        write_g(tile, i, (updated - start) - decay, noise, False)
+        write_state(tile, i, state, noise)
 
     @scalar
     def advance(tile: Any, i: int, key: Any, c: Numbers) -> None:
-        g_scale, g_rescale, penalty, shrink, newest, dither, stochastic = c[:_COMMON]
-        p, g = read_p(tile, i), g_rescale * (g_scale * read_g(tile, i))
-        g = g + penalty * p if penalty else g  # p may be infinite, as a mask is, and 0·∞ is NaN
+        (p, g), noise = read(tile, i, c), _noise(key, i)
+        shrink, newest, dither, stochastic = c[3:_COMMON]
         p = (real(1) - shrink) * p if stochastic or shrink else p  # a copy keeps a NaN's bits
         updated, state = apply(p, g, read_state(tile, i), c[_COMMON:])
-        # The key is random at each step, which keeps rounding unbiased. This little mixing
-        # has only to keep neighbours from rounding in step.
-        noise = np.uint32(np.uint32(key + np.uint32(i)) * np.uint32(_GOLDEN))
-        noise = np.uint32(noise ^ (noise >> np.uint32(15)))
         write_p(tile, i, updated, noise, stochastic != 0)
         write_state(tile, i, state, noise)
         average = read_average(tile, i)
@@ -118,7 +183,17 @@ def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers
         moved = average + (newest * (real(updated) - average) + dither * binade(average))
         write_average(tile, i, average if average == updated else moved, noise, False)
 
-    return advance
+    return find_terms if spec.phase is not None else find_change if spec.gives_change else advance
+
+
+@scalar
+def _noise(key: Any, i: int) -> Any:
+    """The key is random at each step, which keeps rounding unbiased.
+
+    This little mixing has only to keep neighbours from rounding in step.
+    """
+    noise = np.uint32(np.uint32(key + np.uint32(i)) * np.uint32(_GOLDEN))
+    return np.uint32(noise ^ (noise >> np.uint32(15)))
 
 
 def make_missed(spec: Spec) -> Callable[[int, int, int], float]:

@@ -21,6 +21,7 @@ from fastopt.support.scalar import scalar
 Mover = Callable[[Any, Any, int, int], None]
 
 LENGTH, OPERANDS, NDIM, ADDRESSES = map(FIELDS.index, ("length", "operands", "ndim", "addresses"))
+HEIGHT, WIDTH = map(FIELDS.index, ("height", "width"))
 
 
 def lanes_for(formats: tuple[Format, ...]) -> int:
@@ -127,6 +128,21 @@ def by_code(operand: int, signed: bool) -> tuple[Mover, Mover]:
     return load, store
 
 
+def by_line(operand: int, format_: Format, lanes: int, per_row: bool) -> Mover:
+    """Loads each element's value from a slot that is per row or per column."""
+    bits = format_.bits
+
+    @scalar
+    def load(tile: Any, row: Any, layout: int, start: int) -> None:
+        for i in range(min(lanes, row[LENGTH] - start)):
+            line = (start + i) // row[WIDTH]
+            if not per_row:
+                line = (line // row[HEIGHT] - line) * row[WIDTH] + start + i
+            tile[operand * lanes + i] = pointer(row[ADDRESSES + operand], bits)[line]
+
+    return load
+
+
 def _in_turn(movers: list[Mover]) -> Mover:
     if len(movers) == 1:
         return movers[0]
@@ -141,14 +157,22 @@ def _in_turn(movers: list[Mover]) -> Mover:
 
 
 def movers_for(
-    spec: Spec, way: Callable[..., tuple[Mover, Mover]], loads_gradient: bool = True
+    spec: Spec, way: Callable[..., tuple[Mover, Mover]], loads_gradient: bool = True, lanes: int = 0
 ) -> tuple[Mover, Mover]:
-    """Load every operand, and store all but the gradient, `by_vector` or `by_element`."""
-    lanes, packed = lanes_for(spec.formats), dict(spec.packed)
-    pairs = [
-        by_code(at, packed[at]) if at in packed else way(at, format_, lanes)
-        for at, format_ in enumerate(spec.formats)
-    ]
-    stores = [store for at, (_, store) in enumerate(pairs) if at != GRAD]
-    loads = [load for at, (load, _) in enumerate(pairs) if at != GRAD or loads_gradient]
+    """Load every operand, and store those that an update changes, `by_vector` or `by_element`.
+
+    A row with slots of lines is never moved by vector.
+    """
+    lanes, packed = lanes or lanes_for(spec.formats), dict(spec.packed)
+    lines = {at: per == "row" for per in ("row", "column") for at in spec.operands_per(per)}
+    loads, stores = [], []
+    for at, format_ in enumerate(spec.formats[: spec.first_term]):
+        load, store = by_code(at, packed[at]) if at in packed else way(at, format_, lanes)
+        if at in lines:
+            loads += [by_line(at, format_, lanes, lines[at])] * (way is by_element)
+        elif at == GRAD:
+            loads += [load] * loads_gradient
+        else:
+            loads.append(load)
+            stores.append(store)
     return _in_turn(loads), _in_turn(stores)

@@ -34,6 +34,7 @@ from fastopt.kernels.update.norms import norm_from, tiny_scale
 from fastopt.kernels.update.recipe import (
     count_coefficients,
     make_advance,
+    make_carry,
     make_prepare,
     noise_key,
 )
@@ -59,6 +60,7 @@ SETTINGS, COUNTER, STEP, SALT, LAYOUT, FIRST_BLOCK, BLOCKS, ARRIVALS, SOURCE = m
         "source",
     ),
 )
+CARRIED = FIELDS.index("carried")
 NORM, SKIPPED, IN_A_ROW, CULPRIT, ALARM = map(
     CONTROL.__getitem__, ("norm", "skipped", "in_a_row", "culprit", "alarm")
 )
@@ -124,16 +126,19 @@ def _count_step(control: int, skipped: bool) -> None:
 def update_by(spec: Spec, work: Callable[[Any, int, int, Any], None], name: str) -> Kernel:
     """Each thread calls work(row, layout, block within the row, (step, key, coefficients)).
 
-    The kernel's last argument says whether to count a skipped step.
+    The kernel's last argument says whether to count a skipped step. A phase counts nothing, and
+    is given that argument in the place of the key.
     """
     real, prepare, coefficient_count = spec.real, make_prepare(spec), count_coefficients(spec)
-    as_tuple = _tuple_reader(coefficient_count)
+    as_tuple, carry = _tuple_reader(coefficient_count), make_carry(spec)
+    updates, carries = spec.phase is None, bool(spec.rule.carried)
+    second = scalar(lambda key, last: key) if updates else scalar(lambda key, last: last)
 
-    def update(rows: int, count: int, layouts: int, control: int, counts_skips: int) -> None:
+    def update(rows: int, count: int, layouts: int, control: int, last: int) -> None:
         thread, block = cuda.threadIdx.x, cuda.blockIdx.x
         if control:
             skipped = not math.isfinite(pointer(control, np.float64)[NORM])
-            if counts_skips and block == 0 and thread == 0:
+            if updates and last and block == 0 and thread == 0:
                 _count_step(control, skipped)
             if skipped:
                 return
@@ -143,16 +148,20 @@ def update_by(spec: Spec, work: Callable[[Any, int, int, Any], None], name: str)
         if thread == 0:
             counter = pointer(row[COUNTER], np.int64)
             step = counter[0] + 1 if row[COUNTER] else row[STEP]
-            prepared = prepare(row[SETTINGS], step, control)
+            numbers = address_of(row, np.int64) + 8 * CARRIED
+            prepared = prepare(row[SETTINGS], step, control, numbers)
             for i in range(coefficient_count):
                 shared_c[i] = prepared[i]
             shared_key[0], shared_step[0] = noise_key(row[SALT], step), step
-            if row[COUNTER]:  # the last block to have read the count advances it
+            # The last block to have read the count and the carried numbers advances them.
+            if updates and (carries or row[COUNTER] != 0):
                 cuda.threadfence()
                 if fetch_add(address_of(row, np.int64) + 8 * ARRIVALS, 1) + 1 == row[BLOCKS]:
-                    counter[0] = step
+                    carry(row[SETTINGS], step, numbers)
+                    if row[COUNTER]:
+                        counter[0] = step
         cuda.syncthreads()
-        common = shared_step[0], shared_key[0], as_tuple(shared_c)
+        common = shared_step[0], second(shared_key[0], last), as_tuple(shared_c)
         work(row, layouts + 8 * row[LAYOUT], block - row[FIRST_BLOCK], common)
 
     update.__module__ = work.__module__  # whose source then names the cached PTX
@@ -196,17 +205,26 @@ def update_kernel(spec: Spec) -> Kernel:
 
 
 @scalar
-def _norm_over_block(sums: Any, plain: Any, scaled: Any, tiny: Any) -> float:
-    """From each thread's two sums of squares, in a fixed order. It is right in thread 0."""
-    thread, half = cuda.threadIdx.x, cuda.blockDim.x >> 1
-    sums[thread], sums[THREADS + thread] = plain, scaled
+def sum_over_teams(first: Any, second: Any, team: int) -> tuple[float, float]:
+    """Two sums over each `team` of adjacent threads, in a fixed order, for its first thread."""
+    sums, thread, half = cuda.shared.array(_SUMS, np.float64), cuda.threadIdx.x, team >> 1
+    sums[thread], sums[THREADS + thread] = first, second
     while half:
         cuda.syncthreads()
-        if thread < half:
+        if thread & (team - 1) < half:
             sums[thread] += sums[thread + half]
             sums[THREADS + thread] += sums[THREADS + thread + half]
         half >>= 1
-    return 0.0 if thread else norm_from(sums[0], sums[THREADS], tiny)
+    found = sums[thread], sums[THREADS + thread]
+    cuda.syncthreads()  # before they are written again
+    return found
+
+
+@scalar
+def _norm_over_block(plain: Any, scaled: Any, tiny: Any) -> float:
+    """From each thread's two sums of squares. It is right in thread 0."""
+    plain, scaled = sum_over_teams(np.float64(plain), np.float64(scaled), cuda.blockDim.x)
+    return 0.0 if cuda.threadIdx.x else norm_from(plain, scaled, tiny)
 
 
 @scalar
@@ -216,7 +234,7 @@ def add_squares(totals: tuple[Any, Any], value: Any, tiny: Any) -> tuple[Any, An
 
 @scalar
 def leave_norm(totals: tuple[Any, Any], tiny: Any, row: Any, control: int, norms: int) -> None:
-    norm = _norm_over_block(cuda.shared.array(_SUMS, np.float64), totals[0], totals[1], tiny)
+    norm = _norm_over_block(totals[0], totals[1], tiny)
     if cuda.threadIdx.x == 0:
         pointer(norms, np.float64)[cuda.blockIdx.x] = norm
         if not math.isfinite(norm):
@@ -255,7 +273,7 @@ def _join_norms(norms: int, count: int, layouts: int, control: int, unused: int)
     totals = 0.0, 0.0
     for at in range(cuda.threadIdx.x, count, cuda.blockDim.x):
         totals = add_squares(totals, pointer(norms, np.float64)[at], _TINY)
-    norm = _norm_over_block(cuda.shared.array(_SUMS, np.float64), totals[0], totals[1], _TINY)
+    norm = _norm_over_block(totals[0], totals[1], _TINY)
     if cuda.threadIdx.x == 0:
         pointer(control, np.float64)[NORM] = norm
 

@@ -16,6 +16,8 @@ from fastopt.kernels.update.cuda.picks import GROUPS_PER_BLOCK, PICKS, groups_in
 from fastopt.kernels.update.cuda.ptx import ptx_of
 from fastopt.kernels.update.cuda.staging import Stagings
 from fastopt.kernels.update.formats import FORMATS
+from fastopt.kernels.update.variant import Spec
+from fastopt.rules.parts import MOST_TERMS
 from fastopt.runtime.cuda.driver import (
     Event,
     call,
@@ -28,10 +30,10 @@ from fastopt.support.extras import needs_extra
 
 with needs_extra("cuda", "arrays on a GPU"):
     from fastopt.kernels.update.cuda import kernel as kernels
-    from fastopt.kernels.update.cuda import row_kernels
+    from fastopt.kernels.update.cuda import phase_kernels, row_kernels
 
-FORMAT, GROUP, SETTINGS, FIRST_BLOCK, BLOCKS = map(
-    FIELDS.index, ("format", "group", "settings", "first_block", "blocks")
+FORMAT, GROUP, SETTINGS, FIRST_BLOCK, BLOCKS, SOURCE, LENGTH = map(
+    FIELDS.index, ("format", "group", "settings", "first_block", "blocks", "source", "length")
 )
 
 
@@ -42,6 +44,8 @@ class Launch(NamedTuple):
     rows: int
     count: int  # type: ignore[assignment]
     blocks: int
+    source: int  # of the first row
+    is_empty: bool
 
 
 class Launcher:
@@ -56,38 +60,54 @@ class Launcher:
     def run(self, worklist: Worklist, stream: Any = None) -> None:
         def kernel_for(group: int, number: int, by_rows: bool) -> Any:
             spec = worklist.groups[group][0].specs[number]
-            if not by_rows:
-                return kernels.update_kernel(spec)
-            kernel = row_kernels.update_kernel(spec.for_rows)
-            if worklist.groups[group][0].averages:
+            kernel = (
+                row_kernels.update_kernel(spec.for_rows) if by_rows else kernels.update_kernel(spec)
+            )
+            others = [phase_kernels.phase_kernel(phase) for phase in spec.phases]
+            others += [phase_kernels.MEANS_KERNEL] * bool(spec.rule.means)
+            if by_rows and worklist.groups[group][0].averages:
                 averaging.add(kernel)
+                others.append(row_kernels.NOTE_KERNEL)
+            if spec.rule.passing and stream is not None:
+                raise ValueError(
+                    f"{spec.rule.name} multiplies on the current stream: leave out stream="
+                )
+            if others:
+                phases[kernel] = spec.phases
                 with self._lock, self.context:
-                    self._function(row_kernels.NOTE_KERNEL)
+                    for other in others:
+                        self._function(other)
             return kernel
 
         averaging: set[Any] = set()
-        with self._staged(worklist, stream, kernel_for) as (handle, launches, layouts, _):
-            for index, (kernel, rows, count, blocks) in enumerate(launches):
-                self._launch(
-                    kernel, blocks, handle, rows, count, layouts, worklist.control, not index
-                )
+        phases: dict[Any, list[Spec]] = {}
+        words = MOST_TERMS * any(variant.rule.means for variant, _ in worklist.groups)
+        with self._staged(worklist, stream, kernel_for, words) as (handle, launches, layouts, sums):
+            worklist.mark_written()
+            for index, launch in enumerate(launches):
+                kernel, rows, count, blocks = launch[:4]
+                shared = blocks, handle, rows, count, layouts, worklist.control
+                for phase in () if launch.is_empty else phases.get(kernel, ()):
+                    self._launch(phase_kernels.phase_kernel(phase), *shared, sums)
+                    if phase.kind == "tensor":
+                        ends = phase.targets[0], phase.targets[-1]
+                        self._launch(
+                            phase_kernels.MEANS_KERNEL, count, handle, rows, *ends, sums, 0
+                        )
+                    elif phase.kind == "element":
+                        worklist.transform(launch.source)
+                self._launch(kernel, *shared, not index)
                 if kernel in averaging:
-                    note = row_kernels.NOTE_KERNEL
-                    self._launch(note, blocks, handle, rows, count, 0, worklist.control, 0)
-        worklist.mark_written()
+                    self._launch(row_kernels.NOTE_KERNEL, *shared, 0)
 
     def find_norm(self, worklist: Worklist, stream: Any = None) -> None:
         def kernel_for(group: int, number: int, by_rows: bool) -> Any:
             return (row_kernels if by_rows else kernels).norm_kernel(FORMATS[number])
 
-        with self._staged(worklist, stream, kernel_for, sums=True) as (
-            handle,
-            launches,
-            layouts,
-            sums,
-        ):
+        staged = self._staged(worklist, stream, kernel_for, 1, measuring=True)
+        with staged as (handle, launches, layouts, sums):
             done = 0
-            for kernel, rows, count, blocks in launches:
+            for kernel, rows, count, blocks, *_ in launches:
                 self._launch(
                     kernel, blocks, handle, rows, count, layouts, worklist.control, sums + 8 * done
                 )
@@ -96,16 +116,20 @@ class Launcher:
 
     @contextmanager
     def _staged(
-        self, worklist: Worklist, stream: Any, kernel_for: Any, sums: bool = False
+        self, worklist: Worklist, stream: Any, kernel_for: Any, sums: int, measuring: bool = False
     ) -> Iterator[tuple[int, list[Launch], int, int]]:
-        """Queue the upload. Yields the stream, the launches, and where layouts and sums lie."""
+        """Queue the upload. Yields the stream, the launches, and where layouts and sums lie.
+
+        There are so many `sums` for each block.
+        """
         worklist.check()
         streams = (
             current_streams(worklist.owners, self.number) if stream is None else [handle_of(stream)]
         )
         rows, layouts = worklist.export()
-        picks = _list_picks(worklist, rows, by_element=sums) if worklist.pickers else []
+        picks = _list_picks(worklist, rows, by_element=measuring) if worklist.pickers else []
         rows, runs = _sorted_by_kernel(rows, kernel_for)
+        runs = [(kernel, part) for kernel, run in runs for part in _turns(kernel, run)]
         blocks, settings = rows[:, BLOCKS], [values.view(np.int64) for _, values in worklist.groups]
         starts = np.cumsum([rows.size + len(layouts), *map(len, settings + picks)])
         with self._lock, self.context:
@@ -117,7 +141,7 @@ class Launcher:
             for kernel, _ in runs:  # compile first: a failure must not leave half a step done
                 self._function(kernel)
             words = int(starts[-1])
-            staging = self._stagings.take(8 * (words + (int(blocks.sum()) if sums else 0)))
+            staging = self._stagings.take(8 * (words + (sums and sums * int(blocks.sum()))))
             base, launches = staging.device.address, []
             rows[:, SETTINGS] = base + 8 * starts[rows[:, GROUP]]
             if picks:
@@ -127,7 +151,11 @@ class Launcher:
                 ends = np.cumsum(blocks[run])
                 rows[run, FIRST_BLOCK] = ends - blocks[run]
                 address = base + run.start * rows.strides[0]
-                launches.append(Launch(kernel, address, run.stop - run.start, int(ends[-1])))
+                first, count = rows[run.start], run.stop - run.start
+                empty = count == 1 and not first[LENGTH]
+                launches.append(
+                    Launch(kernel, address, count, int(ends[-1]), int(first[SOURCE]), empty)
+                )
             np.concatenate([rows.ravel(), layouts, *settings, *picks], out=staging.words[:words])
             for other in streams[1:]:
                 self._fence.record(other)
@@ -165,6 +193,13 @@ def _list_picks(worklist: Worklist, rows: np.ndarray, by_element: bool) -> list[
         rows[at, BLOCKS] = max(-(-distinct * groups_in_row(width, lanes) // GROUPS_PER_BLOCK), 1)
         rows[at, PICKS] = number + 1
     return listed
+
+
+def _turns(kernel: Any, run: slice) -> list[slice]:
+    """Rows with a matrix phase share a workspace, and so go one by one."""
+    if kernel.rule and kernel.rule.passing:
+        return [slice(at, at + 1) for at in range(run.start, run.stop)]
+    return [run]
 
 
 def _sorted_by_kernel(

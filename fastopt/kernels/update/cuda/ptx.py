@@ -19,7 +19,7 @@ def ptx_of(kernel: Kernel, capability: tuple[int, int], driver_version: int) -> 
     """The driver is part of the key, because an older one may not read a newer compiler's PTX."""
     with first_use:
         rule = kernel.rule
-        source = cache_key([kernel.body, *((rule.coefficients, rule.apply) if rule else ())])
+        source = cache_key([kernel.body, *(rule.functions if rule else ())])
         if rule and not source:
             with explaining(f"the rule {rule.name}", LIMIT):
                 return compile_to_ptx(kernel, capability)
