@@ -16,6 +16,7 @@ from bench.race import BEST, LIMIT, OURS
 ORDER = (
     "step",
     "torch",
+    "drop_in",
     "jax",
     "loader",
     "fit",

@@ -8,6 +8,7 @@ from bench import limits
 from bench.jax_peers import JaxStepper
 from bench.peers import check_agreement, make_arrays
 from bench.race import BEST, LIMIT, OURS, race, repeats_for
+from bench.shapes import MODELS
 
 RULES = {"sgd": ({"momentum": 0.9}, 2), "rmsprop": ({}, 2), "adam": ({}, 3), "adamw": ({}, 3)}
 
@@ -25,3 +26,18 @@ def test_step(benchmark, scale, name, size):
     if past_cache:
         entries[LIMIT], targets = limits.memory(size, written), targets or {LIMIT: 0.9}
     race(benchmark, f"`{name}`, {size:,}", entries, targets, repeats_for(size))
+
+
+@pytest.mark.parametrize(
+    "model", ["a 784-512-512-10 MLP", pytest.param("ResNet-50", marks=pytest.mark.slow)]
+)
+def test_update_in_a_chain(benchmark, scale, model):
+    small = [(784, 512), (512,), (512, 512), (512,), (512, 10), (10,)]
+    arrays = make_arrays(scale.shapes(MODELS.get(model, small)))
+    entries = {
+        name: JaxStepper(optax.chain(optax.clip_by_global_norm(1.0), module.adamw(1e-3)), *arrays)
+        for name, module in {OURS: fastopt.jax, "Optax": optax}.items()
+    }
+    check_agreement(entries)
+    case = f"`update` of `adamw` in a chain that clips, {model}"
+    race(benchmark, case, entries, {BEST: 1}, repeats_for(sum(array.size for array in arrays[0])))
