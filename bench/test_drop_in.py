@@ -180,26 +180,40 @@ GPT2 = """
 
     def run(**config):
         net = transformers.GPT2LMHeadModel(transformers.GPT2Config(**config))
-        optimizer = fastopt.torch.AdamW(net.parameters(), state_dtype="int8", step_in_backward=True)
+        if sys.argv[2] == "True":
+            settings = {"state_dtype": "int8", "step_in_backward": True}
+            step = fastopt.torch.AdamW(net.parameters(), **settings).step
+        else:
+            step = lambda: None
+            for param in net.parameters():
+                param.register_post_accumulate_grad_hook(lambda p: setattr(p, "grad", None))
         for tokens in torch.randint(500, (3, 1, 8)):
             net(tokens, labels=tokens).loss.backward()
-            optimizer.step()
-        return [param.numel() for param in net.parameters()]
+            step()
+        return net.num_parameters()
 
     torch.set_default_dtype(torch.bfloat16)
     run(n_layer=1, vocab_size=500)  # loads the libraries and the kernels
     with open("/proc/self/clear_refs", "w") as file:
         file.write("5")  # resets the peak
     before = resident("VmRSS")
-    sizes = run(**({} if sys.argv[1] == "True" else {"n_layer": 1, "vocab_size": 500}))
-    print((resident("VmHWM") - before - 2 * max(sizes) * int(sys.argv[2])) / sum(sizes))
+    count = run(**({} if sys.argv[1] == "True" else {"n_layer": 1, "vocab_size": 500}))
+    print((resident("VmHWM") - before) / count)
 """
 
 
 @pytest.mark.slow
 def test_memory_in_backward(benchmark, scale):
-    case = "GPT-2, bfloat16, int8 state, inside backward: peak memory less the largest gradient"
-    gauge(benchmark, case, lambda: float(python(GPT2, scale.full, 1)), "bytes a parameter", 4.5, 1)
+    def peak(trains):
+        # Otherwise the C library keeps freed memory, by an amount that varies from run to run.
+        return float(python(GPT2, scale.full, trains, MALLOC_MMAP_THRESHOLD_=1 << 16))
+
+    backward = peak(False) - 2  # with the gradients dropped as they come, less the weights
+    case = (
+        "Peak memory of GPT-2 in bfloat16 with int8 state, inside backward, beyond the "
+        f"{backward:.2f} of activations and gradients"
+    )
+    gauge(benchmark, case, lambda: peak(True) - backward, "bytes a parameter", 4.5, 1)
 
 
 @pytest.mark.parametrize(

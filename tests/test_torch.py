@@ -66,7 +66,7 @@ def test_defaults_errors_and_type_are_torchs(name):
     (_, ours), (_, theirs) = pair(name)
     assert isinstance(ours, type(theirs))
     assert ours.defaults.items() >= theirs.defaults.items()
-    with pytest.raises(ValueError, match="earning rate.*: -1"):
+    with pytest.raises(ValueError, match=r"earning rate.*: -1"):
         getattr(ft, name)(make_net().parameters(), -1)
     with pytest.raises(ValueError, match="empty parameter list"):
         getattr(ft, name)([])

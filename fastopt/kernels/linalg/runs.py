@@ -85,7 +85,7 @@ def count_at_most(context: Any, dtype: Any, values: Any, vectors: Any, limit: An
 
 
 @intrinsic
-def _prefetch(context: Any, address: Any) -> Any:
+def prefetch(context: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         target = builder.inttoptr(args[0], cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [target.type, _LANE, _LANE, _LANE])
@@ -99,5 +99,5 @@ def _prefetch(context: Any, address: Any) -> Any:
 def prefetch_run(address: int, nbytes: int) -> None:
     line = address & -CACHE_LINE
     while line < address + nbytes:
-        _prefetch(line)
+        prefetch(line)
         line += CACHE_LINE

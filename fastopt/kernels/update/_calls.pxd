@@ -20,6 +20,7 @@ cdef struct Call:
     int64_t settings
     size_t control
     size_t scratch
+    int64_t streams  # whether the step is too large for the cache
     size_t numbers  # where the row has the address of its carried numbers, and then its means
     # Under `Rows`, `length` is so many `columns` from `column` on, of each of some rows.
     size_t rows

@@ -9,7 +9,9 @@ from libc.string cimport memset
 
 from fastopt.kernels.update._calls cimport GRAD, TILE, Call
 from fastopt.kernels.update._crossed cimport uncrossed
-from fastopt.kernels.update._staging cimport READS_ALL, SCRATCH_BYTES, begin_call, call_on, run_on
+from fastopt.kernels.update._staging cimport (
+    READS_ALL, SCRATCH_BYTES, STREAMED_ELEMENTS, begin_call, call_on, run_from, run_on
+)
 from fastopt.kernels.update._update cimport BLOCK
 from fastopt.kernels.update._worklist cimport (
     MAX_PHASES, MAX_TERMS, PER_COLUMN, PER_ELEMENT, PER_ROW, PER_TENSOR, Phase, Plan, Row, Worklist
@@ -62,7 +64,7 @@ cdef inline int64_t strips_of(const Row* row, const Phase* phase) noexcept nogil
 
 cdef vectorised add_up(const Real* terms, int64_t count, double* total) noexcept nogil:
     """A sum for each lane vectorises without leaving the order of additions to the compiler."""
-    cdef double[LANES] sums
+    cdef Real[LANES] sums
     cdef int64_t lane, done = 0
     if count >= LANES:
         memset(sums, 0, sizeof(sums))
@@ -120,6 +122,8 @@ cdef void cover(Pass* p, const int64_t* layout, Call* call, int64_t start, int64
     cdef int64_t term, count, kind = p.phase.kind
     while start < stop:
         count = min(<int64_t>TILE, stop - start)
+        if row.width:
+            count = run_from(row, start % row.width, count)
         call.start, call.length = start, count
         for term in range(p.phase.terms):
             call.addresses[row.operands + term] = <int64_t>(
@@ -161,6 +165,7 @@ cdef void phase_task(void* argument, int64_t task) noexcept nogil:
     cdef bint by_block = p.phase.kind == PER_TENSOR or p.phase.kind == PER_ELEMENT
     cdef char* gradient = uncrossed(row, layout, start, stop - start, &memory) if row.span and by_block else NULL
     begin_call(&call, row, work.control, scratch)
+    call.streams = (<Job*>argument).phase == 0 and work.elements >= STREAMED_ELEMENTS
     if row.denormals:
         flush_denormals(False)
     while start < stop:

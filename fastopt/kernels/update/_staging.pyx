@@ -2,7 +2,7 @@
 
 from fastopt.kernels.update._calls cimport GRAD, TILE, move_tile
 from fastopt.kernels.update._picks cimport MAX_OPERANDS
-from fastopt.kernels.update._worklist cimport PER_ROW, Plan
+from fastopt.kernels.update._worklist cimport PER_COLUMN, PER_ROW, Plan
 from fastopt.runtime._bytes cimport vectorised
 from fastopt.runtime._pool cimport run_beside_torch, run_tasks
 from fastopt.runtime._views cimport FLOAT64
@@ -23,6 +23,7 @@ cdef void begin_call(Call* call, const Row* row, double* control, char* scratch)
     call.step = (<int64_t*>row.counter)[0] + 1 if row.counter else row.step
     call.total, call.salt, call.settings = row.length, row.salt, row.settings
     call.control, call.numbers = <size_t>control, <size_t>&row.carried
+    call.streams = False
     call.scratch = (<size_t>scratch + 63) & ~<size_t>63
 
 
@@ -64,11 +65,12 @@ cdef vectorised spread(const Row* row, const Real* lines, bint per_row, int64_t 
 
 cdef void call_on(Kernel kernel, const Row* row, const int64_t* layout, Call* call, int use,
                   const char* gradient) noexcept nogil:
-    """`gradient` is NULL, or a packed copy from `call.start` on. Terms need a run within one tile."""
+    """`gradient` is NULL, or a packed copy from `call.start` on. Terms need a single run."""
     cdef double[MAX_OPERANDS][TILE] tiles
     cdef bint[MAX_OPERANDS] staged
     cdef const int64_t* per = (<Plan*>row.plan).per if row.width else NULL
     cdef int64_t operand, first = call.start, stop = call.start + call.length, most = call.length
+    cdef int64_t line = 0, column = 0, size = 8 if row.format == FLOAT64 else 4
     for operand in range(row.operands):
         staged[operand] = row.ndim and (
             gradient == NULL if operand == GRAD else use != READS_GRADIENT
@@ -76,9 +78,15 @@ cdef void call_on(Kernel kernel, const Row* row, const int64_t* layout, Call* ca
         most = TILE if staged[operand] else most
     while call.start < stop:
         call.length = min(most, stop - call.start)
+        if per != NULL:
+            line, column = call.start // row.width, call.start % row.width
+            call.length = run_from(row, column, call.length)
         for operand in range(row.operands):
             call.addresses[operand] = row.addresses[operand] + call.start * row.sizes[operand]
             if not staged[operand]:
+                continue
+            if per != NULL and per[operand] == PER_COLUMN and column + call.length <= row.width:
+                call.addresses[operand] = row.addresses[operand] + size * (line // row.height * row.width + column)
                 continue
             call.addresses[operand] = <int64_t>&tiles[operand][0]
             if not (per != NULL and per[operand]):

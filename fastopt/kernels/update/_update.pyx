@@ -13,7 +13,7 @@ from fastopt.kernels.update._crossed cimport uncrossed
 from fastopt.kernels.update._parts cimport call_on_part
 from fastopt.kernels.update._phases cimport run_phases
 from fastopt.kernels.update._staging cimport (
-    READS_GRADIENT, SCRATCH_BYTES, UPDATES, begin_call, call_on, run_on
+    READS_GRADIENT, SCRATCH_BYTES, STREAMED_ELEMENTS, UPDATES, begin_call, call_on, run_on
 )
 from fastopt.kernels.update._worklist cimport Plan, Row, Worklist
 
@@ -65,6 +65,7 @@ cdef void do_block(Work* work, int64_t block, bint measuring) noexcept nogil:
     else:
         for operand in range(row.operands):
             call.addresses[operand] = row.addresses[operand] + call.start * row.sizes[operand]
+        call.streams = work.elements >= STREAMED_ELEMENTS
         kernel(<int64_t*>&call)
     if row.denormals:
         flush_denormals(True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastopt.kernels.linalg.runs import prefetch
 from fastopt.kernels.linalg.tiles import largest_of_16, spread_over_16, total_of
 from fastopt.kernels.update._update import CALL_FIELDS
 from fastopt.kernels.update.formats import FLOAT64, FORMATS, TILE, Format, base_for, pack, unpack
@@ -15,12 +16,16 @@ from fastopt.kernels.update.recipe import make_carry, make_loop, make_prepare, n
 from fastopt.kernels.update.variant import GRAD, Spec
 from fastopt.rules.elementwise import LIMIT
 from fastopt.runtime.compiler import compile_kernel, explaining
+from fastopt.runtime.devices import CACHE_LINE
 from fastopt.runtime.intrinsics import pointer, read_tuple, struct_type
 from fastopt.support.scalar import scalar
 
 Call = struct_type("Call", CALL_FIELDS[: CALL_FIELDS.index("addresses")], __name__)
 CALL_LIKE = (0,) * len(Call._fields)
 HEAD = len(CALL_LIKE)
+# Past the cache, the processor's own prefetcher lets arithmetic and memory take turns. Asking for a
+# few lines at a time, well ahead, overlaps them; long bursts of requests are slower than none.
+_RUN, _AHEAD = 64, 1024
 _CHUNK = 512  # elements of 8-bit state that are unpacked at a time
 
 
@@ -59,17 +64,24 @@ def move_codes(call: Any, slot: int, span: Any, coarse: int, signed: bool, store
 
 def _make_update(spec: Spec) -> Callable[[Any], None]:
     operands = len(spec.formats)
-    words_like, tile_like = (0,) * (HEAD + operands), (0,) * operands
+    tile_like, stored = (0,) * operands, spec.first_term
     prepare, loop = make_prepare(spec), make_loop(spec, access)
     packed, sizes = tuple(spec.packed), tuple(np.dtype(f.bits).itemsize for f in spec.formats)
     stores = spec.phase is None
 
     def update(words: Any) -> None:
         call = Call(*read_tuple(words, CALL_LIKE))
-        tile = read_tuple(words, words_like)[HEAD:]
         c = prepare(call.settings, call.step, call.control, call.numbers)
         key = np.uint32(noise_key(call.salt, call.step) + call.start)
-        loop(tile, call.length, key, c)
+        addresses = pointer(call.scratch, np.int64)
+        run, fetched = (_RUN, _RUN) if call.streams else (max(call.length, 1), 0)
+        for done in range(0, call.length, run):
+            for at in range(operands):
+                addresses[at] = words[HEAD + at] + done * sizes[at]
+                for line in range(0, fetched * sizes[at] if at < stored else 0, CACHE_LINE):
+                    prefetch(addresses[at] + _AHEAD * sizes[at] + line)
+            count = min(run, call.length - done)
+            loop(read_tuple(addresses, tile_like), count, np.uint32(key + done), c)
 
     def update_packed(words: Any) -> None:
         call = Call(*read_tuple(words, CALL_LIKE))
@@ -129,6 +141,8 @@ def norm_kernel(number: int) -> int:
             sums[lane] = 0
         for done in range(0, call.length, lanes):
             grad = pointer(address + done * size, bits)
+            for line in range(0, lanes * size if call.streams else 0, CACHE_LINE):
+                prefetch(address + (done + _AHEAD) * size + line)
             for lane in range(min(lanes, call.length - done)):
                 g = scale * decode(grad[lane])
                 sums[lane] += g * g

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastopt.kernels.update._update import CONTROL
 from fastopt.kernels.update.formats import Format, scramble
-from fastopt.kernels.update.variant import FIRST_SLOT, GRAD, PARAM, Spec
+from fastopt.kernels.update.variant import FIRST_SLOT, GRAD, PARAM, Spec, slot_of
 from fastopt.rules.definition import AVERAGE
 from fastopt.rules.parts import Numbers, Tensor
 from fastopt.runtime.intrinsics import bitcast, cast_each, pointer, read_tuple
@@ -141,7 +141,10 @@ def make_advance(spec: Spec, access: Access) -> Callable[[Any, int, Any, Numbers
         return _operand(at, spec.formats[at], real, access)
 
     def slot(name: str) -> tuple[Callable[..., float], Callable[..., None]]:
-        return operand(FIRST_SLOT + spec.slots.index(name)) if name in spec.slots else _absent(real)
+        if name not in spec.slots:
+            return _absent(real)
+        read, write = operand(FIRST_SLOT + spec.slots.index(name))
+        return read, write if slot_of(rule, name).per == "element" else _absent(real)[1]
 
     (read_p, write_p), (read_g, write_g) = operand(PARAM), operand(GRAD)
     read_state, write_state = _state([slot(each.name) for each in spec.rule.slots])
