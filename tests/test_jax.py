@@ -170,3 +170,11 @@ def test_sharded_parameters_and_state_stay_sharded(python):
     """
     printed = python(program, XLA_FLAGS="--xla_force_host_platform_device_count=4")
     assert printed.splitlines() == ["{(2, 4)}"] * 4
+
+
+def test_adadelta_with_no_rate_is_scaled_by_a_chain(rng):
+    params, updates = tree(rng), []
+    for module in (fastopt.jax, optax):
+        chain = optax.chain(module.adadelta(), optax.scale_by_learning_rate(0.5))
+        updates.append(chain.update(params, chain.init(params), params)[0]["w"])
+    assert_allclose(*updates, atol=1e-6)

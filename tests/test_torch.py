@@ -444,3 +444,9 @@ def test_muon_gives_adamw_to_the_rest():
         torch.optim.AdamW(nets[1].parameters(), 0.01, weight_decay=0.1),
     )
     assert_close(train(nets[0], ours, range(5)), train(nets[1], theirs, range(5)))
+
+
+def test_a_scheduler_cycles_muons_momentum():
+    optimizer = ft.Muon(make_net().parameters())
+    torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 10, max_momentum=0.9)
+    assert optimizer.param_groups[0]["momentum"] == 0.9

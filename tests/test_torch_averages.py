@@ -78,3 +78,11 @@ def test_schedule_free_eval_and_train_survive_a_checkpoint():
     (resumed := ft.ScheduleFreeAdamW(net.parameters())).load_state_dict(optimizer.state_dict())
     resumed.train()
     assert_close(train(net, resumed, range(4, 7))[-1], train(twin, unbroken, range(7))[-1])
+
+
+def test_what_would_lose_the_average_or_the_raw_weights_is_refused():
+    optimizer = ft.AdamW(torch.nn.Linear(2, 2).parameters(), ema=0.9)
+    with pytest.raises(ValueError, match="none of the optimizer's parameters"):
+        optimizer.averaged_state_dict(torch.nn.Linear(2, 2))
+    with optimizer.averaged(), pytest.raises(RuntimeError, match="outside the block"):
+        optimizer.state_dict()

@@ -114,7 +114,7 @@ def test_other_loops(loop):
 MISTAKES = {
     "second gradient": lambda net, _: net(1).backward(),
     "joint norm": lambda net, _: nn.utils.clip_grad_norm_(net.parameters(), 1),
-    "empty": lambda net, _: nn.utils.clip_grad_value_(net.parameters(), 1),
+    "cannot be clipped": lambda net, _: nn.utils.clip_grad_value_(net.parameters(), 1),
     "cannot be discarded": lambda _, optimizer: optimizer.zero_grad(),
     "settings of group 0 changed": lambda _, optimizer: optimizer.param_groups[0].update(lr=1),
     "another gradient": lambda net, _: setattr(net.shared.bias, "grad", torch.ones(8)),
@@ -154,3 +154,31 @@ def test_a_copy_has_its_own_hooks_and_an_old_optimizer_none():
     gc.collect()
     net(0).backward()
     assert net.shared.bias.grad is not None
+
+
+def test_the_models_zero_grad_raises_only_before_the_step():
+    optimizer = ft.AdamW((net := Net()).parameters(), step_in_backward=True)
+    usual(net, optimizer, 0)
+    net.zero_grad()
+    net(1).backward()
+    with pytest.raises(RuntimeError, match="step_in_backward"):
+        net.zero_grad()
+
+
+def test_a_later_hook_gets_its_gradient():
+    def clamp(param):
+        param.grad.clamp_(-1e-3, 1e-3)
+
+    def loop(net, optimizer, step):
+        with net.shared.weight.register_post_accumulate_grad_hook(clamp):
+            usual(net, optimizer, step)
+
+    assert_same(loop)
+
+
+def test_it_can_be_switched_off_and_on():
+    optimizer = ft.AdamW((net := Net()).parameters(), step_in_backward=True)
+    for early in (False, True):
+        optimizer.step_in_backward, before = early, net.shared.weight.clone()
+        net(0).backward()
+        assert torch.equal(net.shared.weight, before) != early

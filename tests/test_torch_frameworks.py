@@ -147,7 +147,7 @@ def test_the_recipe_for_hugging_face_evaluates_the_average(tmp_path):
             eval_steps=3,
             **quiet,
         )
-        optimizers = (optimizer := make(model.parameters(), lr=0.01, eps=1e-4)), None
+        optimizers = make(model.parameters(), lr=0.01, eps=1e-4), None
         trainer = kind(
             model, arguments, train_dataset=rows, eval_dataset=rows, optimizers=optimizers
         )
@@ -155,10 +155,44 @@ def test_the_recipe_for_hugging_face_evaluates_the_average(tmp_path):
         results.append([param.clone() for param in model.parameters()])
     assert_close(*results)
     reported = [entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry]
-    raw = transformers.Trainer.evaluate(trainer)["eval_loss"]
-    model.load_state_dict(optimizer.averaged_state_dict(model))
-    assert reported[-1] == pytest.approx(transformers.Trainer.evaluate(trainer)["eval_loss"])
-    assert reported[-1] != pytest.approx(raw, abs=1e-3)
+    trainer.save_model(str(tmp_path / "final"))
+
+    def loss_of(net):
+        return transformers.Trainer(net, arguments).evaluate(rows)["eval_loss"]
+
+    assert reported[-1] != pytest.approx(loss_of(model), abs=1e-3)
+    assert reported[-1] == pytest.approx(loss_of(model.from_pretrained(tmp_path / "final")))
+    assert reported[-1] == pytest.approx(trainer.predict(rows).metrics["test_loss"])
+
+
+def small_trainer(kind, make, folder, **arguments):
+    import transformers
+
+    rows = [{"input_ids": row, "labels": row} for row in torch.arange(48).reshape(6, 8)]
+    config = transformers.GPT2Config(vocab_size=50, n_positions=8, n_embd=16, n_layer=1, n_head=2)
+    model = transformers.GPT2LMHeadModel(config)
+    arguments |= {"use_cpu": True, "report_to": [], "disable_tqdm": True, "max_steps": 6}
+    given = {"train_dataset": rows, "eval_dataset": rows}
+    optimizers = make(model.parameters(), lr=0.01), None
+    arguments = transformers.TrainingArguments(str(folder), **arguments)
+    return (kind or transformers.Trainer)(model, arguments, optimizers=optimizers, **given)
+
+
+def test_the_recipe_for_hugging_face_returns_to_the_best_average(tmp_path):
+    often = {"eval_strategy": "steps", "eval_steps": 3, "save_steps": 3}
+    best = {"load_best_model_at_end": True, "greater_is_better": True}  # so the first is best
+    make = partial(ft.AdamW, ema=0.8)
+    trainer = small_trainer(recipe("AveragingTrainer"), make, tmp_path, **often, **best)
+    trainer.train()
+    assert trainer.state.best_global_step == 3
+    assert trainer.evaluate()["eval_loss"] == pytest.approx(trainer.state.best_metric)
+
+
+def test_the_trainers_clipping_is_refused_after_a_step_in_backward(tmp_path):
+    make = partial(ft.AdamW, step_in_backward=True)
+    with pytest.raises(RuntimeError, match="max_grad_norm=0"):
+        small_trainer(None, make, tmp_path).train()
+    assert small_trainer(None, make, tmp_path, max_grad_norm=0).train().global_step == 6
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -183,6 +217,8 @@ def test_the_recipe_for_lightning_validates_the_average_and_saves_the_raw_weight
     assert_close(
         module.validated, trainer.optimizers[0].averaged_state_dict(module)["layer.weight"]
     )
-    saved = torch.load(trainer.checkpoint_callback.best_model_path)["state_dict"]["layer.weight"]
+    stored = torch.load(trainer.checkpoint_callback.best_model_path)
+    assert_close(stored["averaged"]["layer.weight"], module.validated)
+    saved = stored["state_dict"]["layer.weight"]
     assert torch.equal(saved, module.layer.weight)
     assert not torch.allclose(saved, module.validated)

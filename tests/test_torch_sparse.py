@@ -119,3 +119,14 @@ def test_a_rule_of_whole_tensors_refuses_them_and_muons_adamw_takes_them():
         ft.AdamW(twin.parameters(), weight_decay=0.1),
     )
     assert_close(train(table, muon, range(3)), train(twin, adamw, range(3)))
+
+
+def test_rows_that_adagrad_never_met_are_saved_at_their_initial_value():
+    sums = []
+    for module in (ft, torch.optim):
+        table = torch.nn.Embedding(4, 2, sparse=True)
+        optimizer = module.Adagrad(table.parameters(), initial_accumulator_value=0.1)
+        table(torch.tensor([1])).sum().backward()
+        optimizer.step()
+        sums.append(optimizer.state_dict()["state"][0]["sum"])
+    assert_close(*sums)

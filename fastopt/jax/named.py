@@ -97,8 +97,8 @@ def adadelta(
     ema: Any = None,
     state_dtype: Any = None,
 ) -> Optimizer:
-    """With no rate it descends at the rate 1, where Optax's would ascend."""
-    learning_rate = 1.0 if learning_rate is None else learning_rate
+    """As in Optax, with no rate it points uphill, for a later link of a chain to scale."""
+    learning_rate = (lambda count: -1.0) if learning_rate is None else learning_rate
     return _made(rules.adadelta, locals(), counted=False)
 
 

@@ -252,7 +252,7 @@ class Adafactor(Optimizer):
 class Muon(Optimizer):
     """Steps matrices along their momentum, made orthogonal (Jordan et al., 2024).
 
-    Other tensors, and groups with `use_muon=False`, take AdamW with `betas` and `adamw_eps`.
+    Other tensors, and groups with `use_muon=False`, take AdamW with `adamw_betas` and `adamw_eps`.
     """
 
     def __init__(

@@ -24,12 +24,14 @@ def muon_coefficients(
     ns_steps: Annotated[float, Range(0, 100)] = 5,
     adjust_lr_fn: Literal[None, "original", "match_rms_adamw"] = None,
     use_muon: bool = True,
-    beta1: BelowOne = 0.9,
-    beta2: BelowOne = 0.999,
+    adamw_beta1: BelowOne = 0.9,
+    adamw_beta2: BelowOne = 0.999,
     adamw_eps: NonNegative = 1e-8,
 ) -> Numbers:
     ahead = momentum if nesterov else 1.0
-    adam = adam_coefficients(step, lr, beta1, beta2, adamw_eps, False, 0.0, False, False)
+    adam = adam_coefficients(
+        step, lr, adamw_beta1, adamw_beta2, adamw_eps, False, 0.0, False, False
+    )
     return (lr, momentum, 1.0 - momentum, ahead, 1.0 - ahead) + adam  # noqa: RUF005
 
 
@@ -72,7 +74,10 @@ _adamw = Rule(
     beside_muon,
     MOMENTS,
     overrides={"weight_decay": 0.1, "decoupled_weight_decay": True},
-    tuples={"ns_coefficients": ("ns_a", "ns_b", "ns_c")},
+    tuples={
+        "ns_coefficients": ("ns_a", "ns_b", "ns_c"),
+        "adamw_betas": ("adamw_beta1", "adamw_beta2"),
+    },
 )
 muon = replace(
     _adamw,

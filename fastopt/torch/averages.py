@@ -65,6 +65,10 @@ class TorchAveraging(Averaging):
         The running statistics of BatchNorm layers are restored too: those of `model`, or by
         default of every module that holds one of the parameters.
         """
+        if model is not None:
+            own = {id(param) for group in self.param_groups for param in group["params"]}
+            if own.isdisjoint(map(id, model.parameters())):
+                raise ValueError("this model holds none of the optimizer's parameters")
         if model is None and self._norm_layers is None and self.averages:
             params = (param for group in self.param_groups for param in group["params"])
             self._norm_layers = weakref.WeakSet(buffers.layers_beside(params))

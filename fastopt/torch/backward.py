@@ -4,9 +4,11 @@ What could make the weights differ from an ordinary step's is left to that step 
 time, and raises if it comes to light later.
 """
 
+import math
+import sys
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial, wraps
 from typing import Any
@@ -18,20 +20,51 @@ _GONE = "With step_in_backward=True, backward has already applied and freed the 
 _active: "weakref.WeakSet[EarlySteps]" = weakref.WeakSet()
 
 
+_BY_NORM = "clipped by their joint norm. With a Hugging Face Trainer, give max_grad_norm=0"
+
+
 @cache
-def _guard_clipping() -> None:
-    """Torch's clipping would find no gradient, and clip nothing in silence."""
-    original = clip_grad._clip_grads_with_norm_
+def _guard(owner: Any, name: str, done: str, touched: Callable[..., Any]) -> None:
+    """This function would find no gradient, and do nothing in silence.
+
+    `touched` takes its arguments, and gives the parameters whose gradients it would change.
+    """
+    original = getattr(owner, name)
 
     @wraps(original)
-    def guarded(parameters: Any, *args: Any, **kwargs: Any) -> Any:
-        parameters = [parameters] if torch.is_tensor(parameters) else list(parameters)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
         for steps in list(_active):
-            if not steps.applied.isdisjoint(map(id, parameters)):
-                raise steps.failure(f"{_GONE}, so they cannot be clipped by their joint norm")
-        return original(parameters, *args, **kwargs)
+            if steps.applied:
+                args = tuple(list(each) if isinstance(each, Iterator) else each for each in args)
+                kwargs = {k: list(v) if isinstance(v, Iterator) else v for k, v in kwargs.items()}
+                params = touched(*args, **kwargs)
+                if not steps.applied.isdisjoint(
+                    map(id, [params] if torch.is_tensor(params) else params)
+                ):
+                    raise steps.failure(f"{_GONE}, so they cannot be {done}")
+        return original(*args, **kwargs)
 
-    clip_grad._clip_grads_with_norm_ = guarded
+    setattr(owner, name, guarded)
+
+
+def _listed(parameters: Any, *_: Any, **__: Any) -> Any:
+    return parameters
+
+
+def _of_module(module: Any, *_: Any, **__: Any) -> Any:
+    return module.parameters()
+
+
+def _clipped_by_accelerate(_: Any, parameters: Any, max_norm: float, *__: Any, **___: Any) -> Any:
+    return parameters if max_norm < math.inf else ()  # the Trainer only logs that norm
+
+
+def _guard_readers() -> None:
+    _guard(clip_grad, "_clip_grads_with_norm_", _BY_NORM, _listed)
+    _guard(torch.nn.utils, "clip_grad_value_", "clipped", _listed)
+    _guard(torch.nn.Module, "zero_grad", "discarded by zero_grad()", _of_module)
+    if accelerator := getattr(sys.modules.get("accelerate"), "Accelerator", None):
+        _guard(accelerator, "clip_grad_norm_", _BY_NORM, _clipped_by_accelerate)
 
 
 def _on_gradient(steps: Any, number: int, at: int, param: Any) -> None:
@@ -55,7 +88,6 @@ class EarlySteps:
         self._accumulating = False
         weakref.finalize(self, _remove, self._hooks)
         _active.add(self)
-        _guard_clipping()
 
     def watch(self) -> None:
         """A parameter's latest optimizer takes it over."""
@@ -67,6 +99,10 @@ class EarlySteps:
                             other._hooks[id(param)].remove()
                     hook = partial(_on_gradient, weakref.ref(self), number, at)
                     self._hooks[id(param)] = param.register_post_accumulate_grad_hook(hook)
+
+    def stop(self) -> None:
+        _remove(self._hooks)
+        _active.discard(self)
 
     def failure(self, message: str) -> RuntimeError:
         """Forgets the step, so that a program can carry on."""
@@ -88,7 +124,8 @@ class EarlySteps:
                 f"parameter {optimizer._name(number, at)} got a second gradient before step(). "
                 f"{_GONE}. To accumulate, run all but the last backward inside "
                 "`with optimizer.accumulating():`. To checkpoint activations, give "
-                "use_reentrant=False"
+                "use_reentrant=False. Where a trainer accumulates, or another optimizer has taken "
+                "over, set optimizer.step_in_backward = False"
             )
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             warnings.warn(
@@ -99,6 +136,10 @@ class EarlySteps:
             return
         if self._accumulating or torch.is_grad_enabled() or param.grad is None:
             return
+        if next(reversed(param._post_accumulate_grad_hooks)) != self._hooks[id(param)].id:
+            return  # a later hook wants the gradient
+        if not self.applied:
+            _guard_readers()  # now, because Accelerate may have been imported since
         if (settings := optimizer._step_early(number, at, param)) is not None:
             self._settings.setdefault(number, settings)
             self.applied.add(id(param))

@@ -25,7 +25,7 @@ def save(optimizer: Any, compact: bool) -> dict[str, Any]:
             for param, key in _paired(group, entry):
                 if state := saved["state"].pop(key, None):
                     state = exported(param, state, optimizer._layout(variant, param), compact)
-                    saved["state"][key] = optimizer._as_torch_saves(state)
+                    saved["state"][key] = optimizer._as_torch_saves(state, group)
             if entry.get("clip_norm") is not None:
                 entry["skipped"] = optimizer.skipped
         if optimizer._buffers.averages:

@@ -35,6 +35,11 @@ _GLOBAL_PRE_HOOKS, _GLOBAL_POST_HOOKS = (
     for when in ("pre", "post")
 )
 
+_NO_JOINT_NORM = (
+    "clip_norm needs the joint norm of all gradients, and step_in_backward applies each before "
+    "the next is made: choose one of the two"
+)
+
 
 class _Names:
     """Names a group's parameters in messages."""
@@ -128,10 +133,7 @@ class Optimizer(TorchAveraging, torch.optim.Optimizer):
         if limit is None:
             return None
         if self._early:
-            raise ValueError(
-                "clip_norm needs the joint norm of all gradients, and step_in_backward applies "
-                "each before the next is made: choose one of the two"
-            )
+            raise ValueError(_NO_JOINT_NORM)
         if not self._clips or self._clips[0].max_norm != limit:
             shards.refuse_flat_shards(p for group in self.param_groups for p in group["params"])
             self._clips = (Clip(limit, self.skipped),)
@@ -198,7 +200,19 @@ class Optimizer(TorchAveraging, torch.optim.Optimizer):
 
     @property
     def step_in_backward(self) -> bool:
+        """Set it to False before a backward that must not move the weights."""
         return self._early is not None
+
+    @step_in_backward.setter
+    def step_in_backward(self, early: bool) -> None:
+        if early and self._max_norm() is not None:
+            raise ValueError(_NO_JOINT_NORM)
+        if self._early and not early:
+            self._early.stop()
+            self._early = None
+        elif early and not self._early:
+            self._early = EarlySteps(self)
+            self._early.watch()
 
     def accumulating(self) -> AbstractContextManager[None]:
         """A backward inside this block only adds to the gradients, even with `step_in_backward`."""
@@ -371,10 +385,15 @@ class Optimizer(TorchAveraging, torch.optim.Optimizer):
 
         8-bit state is decoded. With `compact` it stays as it is, which only fastopt can load.
         """
+        if self._averaging:
+            raise RuntimeError(
+                "inside `with optimizer.averaged()` the model holds the average, from which this "
+                "state cannot resume: save checkpoints outside the block"
+            )
         with self.lock:
             return checkpoints.save(self, compact)
 
-    def _as_torch_saves(self, state: dict[str, Any]) -> dict[str, Any]:
+    def _as_torch_saves(self, state: dict[str, Any], group: Any) -> dict[str, Any]:
         return {key: value for key, value in state.items() if key not in self.derived_state}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from fastopt import rules
 from fastopt.kernels.update.rows import Rows
 from fastopt.torch.gradients import with_moving_rows
 from fastopt.torch.optimizer import Optimizer
-from fastopt.torch.state import MOVING
+from fastopt.torch.state import MOVING, real
 
 _BUFFER = {"v": "momentum_buffer"}
 
@@ -80,7 +80,7 @@ class SGD(_DropIn, torch.optim.SGD):
             grad = with_moving_rows(param, grad, views, _BUFFER["v"])
         return param, grad, views
 
-    def _as_torch_saves(self, state: dict[str, Any]) -> dict[str, Any]:
+    def _as_torch_saves(self, state: dict[str, Any], group: Any) -> dict[str, Any]:
         """Beside a sparse gradient, torch's Nesterov step needs a sparse buffer."""
         if state.pop(MOVING, None) is not None and _BUFFER["v"] in state:
             state[_BUFFER["v"]] = state[_BUFFER["v"]].to_sparse(1)
@@ -111,6 +111,13 @@ class Adagrad(_DropIn, torch.optim.Adagrad):
         step_in_backward: bool = False,
     ) -> None:
         self._like_torch(locals())
+
+    def _as_torch_saves(self, state: dict[str, Any], group: Any) -> dict[str, Any]:
+        """A row that no sparse gradient has reached still holds zero."""
+        if "sum" in state and (initial := group["initial_accumulator_value"]):
+            values = real(state["sum"]).clamp(min=initial)
+            state["sum"] = torch.view_as_complex(values) if state["sum"].is_complex() else values
+        return state
 
     def share_memory(self) -> None:
         raise NotImplementedError("fastopt's Adagrad makes its state at the first step")
@@ -225,7 +232,7 @@ class SparseAdam(_DropIn, torch.optim.SparseAdam):
     ) -> None:
         self._like_torch(locals())
 
-    def _as_torch_saves(self, state: dict[str, Any]) -> dict[str, Any]:
+    def _as_torch_saves(self, state: dict[str, Any], group: Any) -> dict[str, Any]:
         return state | {"step": int(state["step"])}
 
 
@@ -432,7 +439,7 @@ class Muon(_DropIn, torch.optim.Muon):
         adjust_lr_fn: str | None = None,
         *,
         use_muon: bool = True,
-        betas: tuple[float, float] = (0.9, 0.999),
+        adamw_betas: tuple[float, float] = (0.9, 0.999),  # schedulers would cycle `betas`
         adamw_eps: float = 1e-8,
         maximize: bool = False,
         clip_norm: float | None = None,
