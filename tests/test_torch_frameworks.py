@@ -158,7 +158,7 @@ def test_the_recipe_for_hugging_face_evaluates_the_average(tmp_path):
     trainer.save_model(str(tmp_path / "final"))
 
     def loss_of(net):
-        return transformers.Trainer(net, arguments).evaluate(rows)["eval_loss"]
+        return transformers.Trainer(net, arguments, eval_dataset=rows).evaluate()["eval_loss"]
 
     assert reported[-1] != pytest.approx(loss_of(model), abs=1e-3)
     assert reported[-1] == pytest.approx(loss_of(model.from_pretrained(tmp_path / "final")))
