@@ -21,6 +21,7 @@ ORDER = (
     "loader",
     "fit",
     "embeddings",
+    "ranks",
     "sklearn",
     "ewma",
     "tables",

@@ -97,6 +97,6 @@ def test_cold_file_in_blocks(benchmark, scale, tmp_path):
         passes.append((bytes_read() - before) / sum(path.stat().st_size for path in files))
 
     entries = {OURS: Entry(epoch, evict), LIMIT: Entry(read_through, evict)}
-    race(benchmark, "", entries, {LIMIT: 0.8}, rounds=5)
+    race(benchmark, "", entries, {LIMIT: 0.75}, rounds=5)
     case = f"Cold file, blocks, {rows:,} × 32; read {max(passes):.2f} times (limit: a plain read)"
     benchmark.extra_info["case"] = case

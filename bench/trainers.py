@@ -1,5 +1,7 @@
 """An epoch of Adam on an MLP in JAX and in torch, from the same weights as fastopt's model."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,12 +70,13 @@ class TorchEager:
             model.loss == "softmax",
         )
         self.X, self.y, self.batch_size = torch.from_numpy(X), torch.from_numpy(y), batch_size
+        self.scores = partial(dense_scores, self.params)
 
     def __call__(self, shuffle=True):
         for rows in (torch.randperm if shuffle else torch.arange)(len(self.X)).split(
             self.batch_size
         ):
-            scores, yb = dense_scores(self.params, self.X.index_select(0, rows)), self.y[rows]
+            scores, yb = self.scores(self.X.index_select(0, rows)), self.y[rows]
             loss = (
                 F.cross_entropy(scores, yb)
                 if self.softmax
@@ -85,3 +88,22 @@ class TorchEager:
 
     def weights(self):
         return [param.detach().numpy() for param in self.params]
+
+
+class _Layers(torch.nn.ParameterList):
+    __call__ = torch.nn.Module.__call__
+
+    def forward(self, x):
+        return dense_scores(list(self), x)
+
+
+class TorchDdp(TorchEager):
+    """On this rank's rows."""
+
+    def __init__(self, model, X, y, batch_size):
+        super().__init__(model, np.ascontiguousarray(X), np.ascontiguousarray(y), batch_size)
+        self.params = list(layers := _Layers(self.params))
+        self.optimizer = torch.optim.Adam(self.params, fused=True)
+        self.scores = torch.nn.parallel.DistributedDataParallel(
+            layers, gradient_as_bucket_view=True, static_graph=True
+        )

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastopt as fo
 from fastopt.data import blocks
-from fastopt.data.blocks import compacted
+from fastopt.data.blocks import share_of
 from fastopt.data.synthetic import make_chunks
+from fastopt.support.team import ALONE
 from tests.test_fit import flat
 from tests.test_loader import epoch
 
@@ -66,7 +67,7 @@ def test_a_sorted_file_trains_as_well_as_with_a_true_shuffle(sorted_by_label):
         results.append(fo.fit(model, optimizer, loader, 2, validation=held_out).val_loss[-1])
     assert results[1] == pytest.approx(results[0], rel=0.01)
     assert results[1] == pytest.approx(model.evaluate(held_out)["loss"], rel=1e-6)
-    assert compacted(held_out).mapped_bytes == sorted_by_label.mapped_bytes // 10
+    assert share_of(held_out, ALONE, True).mapped_bytes == sorted_by_label.mapped_bytes // 10
 
 
 @pytest.mark.parametrize("split", [False, True])

@@ -153,6 +153,12 @@ def make_parser() -> argparse.ArgumentParser:
     group.add_argument("--lr", type=float)
     group.add_argument("--batch-size", type=positive)
     group.add_argument("--patience", type=positive, help="stop after so many epochs with no gain")
+    group.add_argument(
+        "--sync-every",
+        type=positive,
+        metavar="BATCHES",
+        help="under torchrun, how often the processes average their weights; 1 is exact",
+    )
 
     parser = commands.add_parser("predict", help="write a prediction for each row of a table")
     parser.add_argument("model", type=Path)

@@ -9,9 +9,10 @@ import fastopt as fo
 from fastopt.cli.inputs import TRAINING, chosen, log_of, reading_options, table_options
 from fastopt.cli.output import print_json, print_scores, print_table
 from fastopt.tables.training import checkpoint_of
+from fastopt.train.ranks import launched
 
 _OWN = "time group loss init validation out resume plot"
-_OWN += " optimizer lr batch_size patience members dropout"
+_OWN += " optimizer lr batch_size patience members dropout sync_every"
 
 
 def run(args: Namespace) -> None:
@@ -23,8 +24,11 @@ def run(args: Namespace) -> None:
             args.data, args.target, log=partial(print, file=out, flush=True), **options
         )
     except KeyboardInterrupt:
-        print("To carry on, repeat the command with --resume", file=sys.stderr)
+        if not launched()[0]:
+            print("To carry on, repeat the command with --resume", file=sys.stderr)
         raise
+    if launched()[0]:  # only the first rank prints
+        return
     if finished or not (report := model.report):
         if args.json:
             print_json({"model": str(args.out), "finished": True})

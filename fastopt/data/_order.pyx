@@ -121,7 +121,8 @@ cdef class Order:
         cdef int64_t[::1] out = rows
         if count:
             self.cover(position, count)
-            rows_at(&self.positions, position, count, &out[0])
+            with nogil:
+                rows_at(&self.positions, position, count, &out[0])
         return rows
 
     @cython.boundscheck(False)

@@ -12,9 +12,11 @@ import numpy as np
 
 from fastopt.data._order import Order
 from fastopt.data.dataset import Dataset
+from fastopt.data.folder import write_folder
 from fastopt.data.mapping import HUGE_PAGE
 from fastopt.runtime.limits import allowed_bytes
 from fastopt.support.atomic import scratch_folder
+from fastopt.support.team import ALONE, Team
 
 WINDOW_BYTES = 1 << 27
 _WINDOW_ROWS = 1 << 21  # bounds the table of a window's rows
@@ -180,20 +182,28 @@ class WindowOrder(Order):
         self._ahead = window, rows
 
 
-def sweep(data: Dataset, in_file_order: bool = False) -> Order:
-    """For a pass in which order does not matter: one that reads a huge file only once."""
-    huge = data.scattered and (in_file_order or exceeds_memory(data))
+def sweep(data: Dataset, in_file_order: bool = False, team: Team = ALONE) -> Order:
+    """For a pass in which order does not matter: one that reads a huge file only once.
+
+    It is the same for a whole team, so that each rank can take its span of the positions.
+    """
+    huge = data.scattered and (in_file_order or team.from_leader(lambda: exceeds_memory(data)))
     if huge and not data.pager.barely_touched(len(data)):
-        return WindowOrder(Blocks(data, window_rows_for(data)), None)
+        return WindowOrder(Blocks(data, team.from_leader(lambda: window_rows_for(data))), None)
     return data.order()
 
 
-def compacted(data: Dataset) -> Dataset:
-    """These rows in files of their own, if they are scattered over a mapped file.
+def share_of(data: Dataset, team: Team, compact: bool) -> Dataset:
+    """This rank's rows. With `compact`, those scattered over a mapped file get files of their own.
 
     Reading them again then leaves the large file alone. The copy has no name on disk.
     """
-    if data.is_prepared or not (data.scattered and data.mapped_bytes):
-        return data
+    span = team.span(len(data))
+    if not (compact and data.scattered and data.mapped_bytes) or data.is_prepared:
+        return data.part(span) if team.size > 1 else data
+    chunks = data.stored().chunks(sweep(data, True, team), span)
     with scratch_folder(tempfile.gettempdir()) as folder:
-        return data.save(folder, order=sweep(data, in_file_order=True))
+        write_folder(
+            folder, chunks, False, data.metadata, data.encoding, data.has_ids, data.has_cells
+        )
+        return Dataset.open(folder)

@@ -177,12 +177,10 @@ class Dataset:
         write_folder(folder, chunks, overwrite, metadata, encoding, ids)
         return cls.open(folder)
 
-    def save(
-        self, folder: str | os.PathLike[str], *, overwrite: bool = False, order: Order | None = None
-    ) -> "Dataset":
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> "Dataset":
         """Store these rows in a folder, and open it."""
         described = self.metadata, self.encoding, self.has_ids, self.has_cells
-        write_folder(folder, self.stored().chunks(order), overwrite, *described)
+        write_folder(folder, self.stored().chunks(), overwrite, *described)
         return self.open(folder)
 
     def __len__(self) -> int:
@@ -251,12 +249,15 @@ class Dataset:
         """Whether this is part of a shuffled split."""
         return any(key for _, _, key in self._stages)
 
-    def chunks(self, order: Order | None = None) -> Iterator[tuple[np.ndarray, ...]]:
-        """Every row, a few megabytes at a time."""
+    def chunks(
+        self, order: Order | None = None, span: range | None = None
+    ) -> Iterator[tuple[np.ndarray, ...]]:
+        """Every row, or those at a `span` of positions, a few megabytes at a time."""
         size, order = _COPY_BYTES // max(self.row_bytes, 1) + 1, order or self.order()
-        for start in range(0, max(len(self), 1), size):
+        span = range(len(self)) if span is None else span
+        for start in span[::size] or [span.start]:
             with self.reading(len(self), start):
-                chunk = self.take(order, start, min(size, len(self) - start))
+                chunk = self.take(order, start, min(size, span.stop - start))
             yield tuple(chunk)
 
     def split(
@@ -282,6 +283,10 @@ class Dataset:
         """The same rows, of only these arrays."""
         sources = [self.sources[index] for index in indices]
         return self.with_sources(sources, self.has_ids and sources[1:][-1:] == [self.sources[-1]])
+
+    def part(self, span: range) -> "Dataset":
+        """These consecutive rows, not copied."""
+        return self._part(span.start, len(span), None)
 
     def _part(self, start: int, rows: int, key: str | None) -> "Dataset":
         part = copy.copy(self)

@@ -121,6 +121,18 @@ class Loader:
             return len(self.dataset) // (self.world_size * self.batch_size) * self.batch_size
         return -(-len(self.dataset) // self.world_size)
 
+    def rows_of_rank(self, rank: int) -> int:
+        """Less those that pad its epoch, which come last."""
+        if self.drop_last:
+            return self.rows
+        if self._window_rows:
+            return min(max(len(self.dataset) - rank * self.rows, 0), self.rows)
+        return len(range(rank, len(self.dataset), self.world_size))
+
+    @property
+    def own_rows(self) -> int:
+        return self.rows_of_rank(self.rank)
+
     def __len__(self) -> int:
         return -(-self.rows // self.batch_size)
 

@@ -1,6 +1,8 @@
 """The area under the ROC curve, gathered a chunk at a time in bounded memory."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +55,13 @@ class Auc:
             parts.append(points if self._exact else _quantiles(points, _CHUNK_POINTS))
             if len(parts) * _CHUNK_POINTS > _MOST_POINTS and not self._exact:
                 parts[:] = [_quantiles(_joined(parts), _MERGED_POINTS)]
+
+    def tally(self) -> Any:
+        return self._classes
+
+    def pool(self, tallies: Sequence[Any]) -> None:
+        for at, parts in enumerate(self._classes):
+            parts[:] = [points for tally in tallies for points in tally[at]]
 
     def average_precision(self) -> float:
         """Over the positive rows: the share of positives among the rows that score as high."""

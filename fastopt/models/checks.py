@@ -17,6 +17,7 @@ from fastopt.models.knots import knots_of
 from fastopt.models.network import Network
 from fastopt.models.standardize import scaling_of
 from fastopt.support.services import service
+from fastopt.support.team import ALONE, Team
 
 _SCAN_BYTES = 1 << 22
 _ARRAYS = "features", "targets", "weights"
@@ -111,9 +112,9 @@ def find_bad_row(network: Network, data: Dataset, order: Order, positions: range
             refuse_targets(network.loss, network.outputs, arrays[1], rows)
 
 
-def check_every_row(network: Network, data: Dataset) -> None:
+def check_every_row(network: Network, data: Dataset, team: Team = ALONE) -> None:
     with data.reading(len(data), 0):
-        find_bad_row(network, data, sweep(data), range(len(data)))
+        find_bad_row(network, data, sweep(data, team=team), team.span(len(data)))
 
 
 def explain(network: Network, data: Dataset, order: Order, positions: range) -> NoReturn:
@@ -124,13 +125,13 @@ def explain(network: Network, data: Dataset, order: Order, positions: range) -> 
     raise FloatingPointError(f"the model's weights and these rows overflow {network.dtype}")
 
 
-def standardize(network: Network, data: Any) -> None:
+def standardize(network: Network, data: Any, team: Team = ALONE) -> None:
     """Numeric embeddings that have no knots yet take them from this data too."""
     features = data.select(0) if isinstance(data, Dataset) else Dataset(data)
     features = _checked_features(network, features).select(0)
     if not len(features):
         raise ValueError("the data has no rows")
-    scaling = scaling_of(features)
+    scaling = scaling_of(features, team)
     if not np.isfinite(scaling).all():
         explain(network, features, features.order(), range(len(features)))
     network.scaling = scaling

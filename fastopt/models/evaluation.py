@@ -11,6 +11,7 @@ from fastopt.models.auc import Auc
 from fastopt.models.checks import explain
 from fastopt.models.network import Network
 from fastopt.models.weighting import Weighting
+from fastopt.support.team import ALONE, Team
 
 _CHUNK_VALUES = 1 << 18
 
@@ -55,9 +56,15 @@ def probabilities(network: Network, data: Dataset) -> np.ndarray:
 
 
 def metrics_of(
-    network: Network, data: Dataset, weighting: Weighting, precision: bool = False
+    network: Network,
+    data: Dataset,
+    weighting: Weighting,
+    precision: bool = False,
+    team: Team = ALONE,
 ) -> dict[str, float]:
-    metrics, total = network.task.metrics(len(data), network.outputs), 0.0
+    """Of the rows of all ranks. `data` has this rank's."""
+    count, total = team.total(len(data)), 0.0
+    metrics = network.task.metrics(count, network.outputs)
     labels = data.labels()
     for rows, values, loss_sum in _outputs(network, data, network.loss.links_to_amounts, weighting):
         y, *given = labels[rows]
@@ -65,7 +72,12 @@ def metrics_of(
         for metric in metrics:
             metric.add(values, y.reshape(len(y), -1), weights)
         total += loss_sum * network.loss_unit
-    loss = total / (len(data) * weighting.mean * network.targets)
+    if team.size > 1:
+        totals, *tallies = zip(*team.gather([total, *(m.tally() for m in metrics)]), strict=True)
+        total = sum(totals)
+        for metric, each in zip(metrics, tallies, strict=True):
+            metric.pool(each)
+    loss = total / (count * weighting.mean * network.targets)
     found = {"loss": loss} | {metric.name: metric.result() for metric in metrics}
     if precision and isinstance(metrics[-1], Auc):
         found["average_precision"] = metrics[-1].average_precision()

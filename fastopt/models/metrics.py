@@ -1,8 +1,8 @@
 """Accuracy, AUC and RMSE, gathered a chunk at a time. Rows count by their sample weight."""
 
 import math
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,6 +17,12 @@ class Metric(Protocol):
 
     def result(self) -> float: ...
 
+    def tally(self) -> Any:
+        """What it has gathered, as plain values and arrays."""
+
+    def pool(self, tallies: Sequence[Any]) -> None:
+        """Stand for the rows of all these tallies."""
+
 
 class _Mean:
     total = weight = 0.0
@@ -27,6 +33,12 @@ class _Mean:
 
     def result(self) -> float:
         return self.total / self.weight
+
+    def tally(self) -> Any:
+        return self.total, self.weight
+
+    def pool(self, tallies: Sequence[Any]) -> None:
+        self.total, self.weight = map(sum, zip(*tallies, strict=True))
 
 
 class Accuracy(_Mean):

@@ -92,6 +92,14 @@ class Network:
     def skips_zeros(self, data: Dataset) -> bool:
         return data.is_sparse and self.scaling is None and self.architecture.can_skip_zeros
 
+    def moved_by_rows(self, data: Dataset) -> list[np.ndarray]:
+        """The parameters whose gradients are `Rows`."""
+        first = [
+            next(params["weights"] for _, params in layers if "weights" in params)
+            for layers in (self.members if self.skips_zeros(data) else ())
+        ]
+        return [*self.by_role.get("embeddings", ()), *first]
+
     def engine(
         self, data: Dataset, order: Order, weighting: Weighting | None, batch_rows: int = 0
     ) -> Engine:

@@ -7,6 +7,7 @@ import numpy as np
 from fastopt.data._convert import moments
 from fastopt.data.blocks import sweep
 from fastopt.data.dataset import Dataset
+from fastopt.support.team import ALONE, Team
 
 _CHUNK_VALUES = 1 << 24
 
@@ -18,7 +19,7 @@ class Scaling(NamedTuple):
     spread: np.ndarray
 
 
-def scaling_of(data: Dataset) -> Scaling:
+def scaling_of(data: Dataset, team: Team = ALONE) -> Scaling:
     """Of the first array. Constant columns get a spread of 1. Values may come out as NaN."""
     features = data.select(0)
     # Sums about a point among the data do not cancel, as those of raw timestamps would.
@@ -28,13 +29,13 @@ def scaling_of(data: Dataset) -> Scaling:
         return Scaling(np.zeros(0), np.ones(0))
     origin = np.median(sample.reshape(len(sample), -1), axis=0)
     sums, size = np.zeros((2, len(origin))), _CHUNK_VALUES // len(origin) + 1
-    order = sweep(features)
-    for start in range(0, len(data), size):
+    order, span = sweep(features, team=team), team.span(len(data))
+    for start in span[::size]:
         with features.reading(len(data), start):
-            sums += moments(data.sources[0], order, start, min(size, len(data) - start), origin)
+            sums += moments(data.sources[0], order, start, min(size, span.stop - start), origin)
         data.check_files()
     with np.errstate(invalid="ignore", over="ignore"):
-        mean, mean_square = sums / len(data)
+        mean, mean_square = team.total(sums) / len(data)
         spread = np.sqrt(np.maximum(mean_square - mean**2, 0))
         center = origin + mean
         # Variation in only the last few bits is rounding noise, not a signal to magnify.

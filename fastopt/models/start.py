@@ -6,6 +6,7 @@ from fastopt.data.dataset import Dataset
 from fastopt.models.architecture import Architecture
 from fastopt.models.network import Network
 from fastopt.models.standardize import scaling_of
+from fastopt.support.team import Team
 
 FAR = 3.0  # a score that the weights could reach only by growing large
 _SCORES = np.arange(-80, 80, 0.125)
@@ -21,7 +22,7 @@ def _linked(network: Network, scores: np.ndarray) -> np.ndarray:
     return out[:, 0]
 
 
-def start_near_the_mean(network: Network, data: Dataset, trained: set[int]) -> None:
+def start_near_the_mean(network: Network, data: Dataset, trained: set[int], team: Team) -> None:
     """If the last biases are still zero, and the mean target's score is far, predict that mean.
 
     Large weights would otherwise stand in for the biases, and predict wildly for odd rows.
@@ -33,7 +34,7 @@ def start_near_the_mean(network: Network, data: Dataset, trained: set[int]) -> N
     if any(each["biases"].any() or id(each["biases"]) not in trained for each in last):
         return
     amounts = _linked(network, _SCORES)
-    for output, mean in enumerate(scaling_of(data.select(1)).center):
+    for output, mean in enumerate(scaling_of(data.select(1), team).center):
         gaps = np.nan_to_num(np.abs(amounts - mean), nan=np.inf)
         # A mean that the link only approaches, as exp does 0, has no score.
         if FAR < abs(score := _SCORES[gaps.argmin()]) < _SCORES[-1] and gaps.min() < abs(mean):

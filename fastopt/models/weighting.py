@@ -10,6 +10,7 @@ from fastopt.data.dataset import Dataset
 from fastopt.models.errors import DataError, refuse_first, refuse_targets
 from fastopt.models.loss import Loss
 from fastopt.support.ranges import NON_NEGATIVE, whole
+from fastopt.support.team import ALONE, Team
 
 
 class Weighting(NamedTuple):
@@ -34,11 +35,12 @@ def _class_table(class_weight: Any, classes: int) -> np.ndarray:
     return table
 
 
-def _class_totals(data: Dataset, loss: Loss, classes: int) -> np.ndarray:
+def _class_totals(data: Dataset, loss: Loss, classes: int, team: Team) -> np.ndarray:
     """The sample weight of each class, or of all rows as one class. Checks what it reads."""
     labels = data.labels()
-    totals, position, order = np.zeros(classes), 0, sweep(labels)
-    for y, *given in labels.chunks(order):
+    order, span = sweep(labels, team=team), team.span(len(labels))
+    totals, position = np.zeros(classes), span.start
+    for y, *given in labels.chunks(order, span):
         rows = order.rows(position, len(y))
         position += len(y)
         weights = given[0].ravel().astype(np.float64) if given else np.ones(len(y))
@@ -53,20 +55,22 @@ def _class_totals(data: Dataset, loss: Loss, classes: int) -> np.ndarray:
         totals += np.bincount(below, weights - above, classes) + np.bincount(
             below + 1, above, classes
         )
-    return totals
+    return team.total(totals)
 
 
-def weigh(data: Dataset, loss: Loss, outputs: int, class_weight: Any = None) -> Weighting:
+def weigh(
+    data: Dataset, loss: Loss, outputs: int, class_weight: Any = None, team: Team = ALONE
+) -> Weighting:
     """`class_weight` is None, "balanced", a weight for each class, or a dict of some of them."""
     if class_weight is None:
         table = None
-        mean = _class_totals(data, loss, 1)[0] / len(data) if data.label_count > 1 else 1.0
+        mean = _class_totals(data, loss, 1, team)[0] / len(data) if data.label_count > 1 else 1.0
     else:
         if not (classes := loss.kind.classes(outputs)):
             raise ValueError("class_weight needs a classifier with one label for each row")
         if isinstance(class_weight, str) and class_weight != "balanced":
             raise ValueError(f'the only named class_weight is "balanced", got {class_weight!r}')
-        totals = _class_totals(data, loss, classes)
+        totals = _class_totals(data, loss, classes, team)
         if isinstance(class_weight, str):
             present = np.where(totals > 0, totals, np.inf)
             table = totals.sum() / max(np.count_nonzero(totals), 1) / present

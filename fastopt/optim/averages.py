@@ -118,3 +118,17 @@ def current_average(
     if store:
         del state.moved_at[index]
     return result
+
+
+def catch_up_rows(
+    state: GroupState, index: int, param: np.ndarray, beta: float, rows: np.ndarray
+) -> None:
+    """On the CPU, before something other than a step moves these rows."""
+    average, moved_at, step = (
+        state.arrays[-1][index],
+        state.track_rows(index),
+        state.counters[index],
+    )
+    shares = weight_since(beta, moved_at[rows], step)[:, None]
+    average[rows] += (shares * (param[rows] - average[rows])).astype(average.dtype)
+    moved_at[rows] = step

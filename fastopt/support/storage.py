@@ -1,11 +1,13 @@
 """Nested plain values and arrays in one safetensors file. Nothing is ever unpickled."""
 
+import io
 import json
 import os
 from typing import IO, Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load
 from xxhash import xxh3_64
 
 from fastopt.support.atomic import replacing
@@ -65,6 +67,24 @@ def _stream(file: IO[bytes], tensors: dict[str, np.ndarray], metadata: dict[str,
         file.write(tensor.reshape(-1).view(np.uint8).data)
 
 
+def _joined(text: str, tensors: dict[str, np.ndarray]) -> Any:
+    return json.loads(
+        text, object_hook=lambda item: tensors[item[_TENSOR]] if _TENSOR in item else item
+    )
+
+
+def to_bytes(contents: Any) -> bytes:
+    """For another process."""
+    text, tensors = _split([contents])
+    _stream(file := io.BytesIO(), tensors | {"": np.frombuffer(text.encode(), np.uint8)}, {})
+    return file.getvalue()
+
+
+def from_bytes(message: bytes | bytearray) -> Any:
+    tensors = load(bytes(message))
+    return _joined(tensors[""].tobytes().decode(), tensors)[0]
+
+
 def write(path: str | os.PathLike[str], contents: dict[str, Any], kind: str = "model") -> None:
     text, tensors = _split(contents)
     metadata = {"format": f"fastopt {kind}", "version": str(VERSION), "contents": text}
@@ -87,8 +107,6 @@ def read(path: str | os.PathLike[str], kind: str = "model") -> dict[str, Any]:
         unchecked = metadata["version"] == "1" and "checksum" not in metadata
         if not unchecked and metadata.get("checksum") != _checksum(text, tensors):
             raise ValueError("it is damaged: its checksum does not match")
-        return json.loads(
-            text, object_hook=lambda item: tensors[item[_TENSOR]] if _TENSOR in item else item
-        )
+        return _joined(text, tensors)
     except (SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a readable fastopt {kind}: {error}") from None

@@ -9,6 +9,7 @@ from fastopt.data.dataset import Dataset, through
 from fastopt.data.program import Builder
 from fastopt.models.network import Network
 from fastopt.models.weighting import weigh
+from fastopt.support.team import ALONE, Team
 from fastopt.tables import carry
 from fastopt.tables.features.fitting import choose_features
 from fastopt.tables.features.quantities import Layout
@@ -18,6 +19,7 @@ from fastopt.tables.holdouts import LATER, NEW, SIMILAR, Holdouts, find_time
 from fastopt.tables.problem import Problem, declared
 from fastopt.tables.read.names import Names
 from fastopt.tables.read.spelling import TEXT
+from fastopt.tables.recipe import SMALL_ROWS
 from fastopt.tables.sample import Sample
 
 
@@ -36,7 +38,9 @@ class Experiment:
         group: str | None = None,
         init: Network | None = None,
         seed: int = 0,
+        team: Team = ALONE,
     ) -> None:
+        self.team = team if len(data) >= SMALL_ROWS else ALONE  # those who train on it
         self.scratch, self.init, self.encoding = scratch, init, data.encoding
         if data.encoding and "cells" in data.encoding and not data.has_cells:
             self.encoding = None  # only its features were kept
@@ -45,7 +49,7 @@ class Experiment:
         self.stored, self.validation = data.stored(), validation and validation.stored()
         if init:
             self._inherit(init)
-        weigh(self.stored, declared(self.problem.loss), self.problem.outputs)
+        weigh(self.stored, declared(self.problem.loss), self.problem.outputs, team=self.team)
         self.sample = sample = Sample(self.stored, seed)
         self.layout = Layout(self.encoding, sample.cells.shape[1])
         self._time, self._group = self._column("time", time), self._column("group", group)

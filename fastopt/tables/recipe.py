@@ -66,6 +66,7 @@ class Settings:
     patience: int | None = None
     seed: int = 0
     numeric_embeddings: Any = None
+    sync_every: int | None = None
 
     def __post_init__(self) -> None:
         self.optimizer, self.activation = self.optimizer or "adamw", self.activation or "silu"
@@ -73,7 +74,7 @@ class Settings:
         for name, known in (("effort", EFFORTS), ("optimizer", RULES), ("schedule", SCHEDULES)):
             if (value := getattr(self, name)) not in known:
                 raise ValueError(f"{name} must be one of {', '.join(known)}, got {value!r}")
-        for name in ("batch_size", "epochs", "members", "warmup", "patience"):
+        for name in ("batch_size", "epochs", "members", "warmup", "patience", "sync_every"):
             if (value := getattr(self, name)) is not None:
                 whole(name, value, 1)
         for name in ("lr", "weight_decay"):
@@ -126,9 +127,12 @@ class Settings:
         return schedules.warmup(rate, self.warmup) if self.warmup else rate
 
     def optimizer_for(
-        self, model: MLP, batches: int, unit: float = 1, averaged: bool = True
+        self, model: MLP, batches: int, updates: int, unit: float = 1, averaged: bool = True
     ) -> Optimizer:
-        """`unit` is the size of the scores, where the model does not learn them standardised."""
+        """An epoch has `batches` for each rank, and would have `updates` in one process.
+
+        `unit` is the size of the scores, where the model does not learn them standardised.
+        """
         named, groups = model.named_params, []
         for role, arrays in sorted(named.items(), key=lambda pair: pair[0] != "weights"):
             decay = self.weight_decay * {
@@ -147,5 +151,5 @@ class Settings:
                 )
         kind, options, _ = RULES[self.optimizer]
         # The average stands in for a decaying rate, so that any epoch may be the last.
-        memory = min(max(self.epochs * batches / 40, 10), 3 * batches + 20)
+        memory = min(max(self.epochs * updates / 40, 10), 3 * updates + 20)
         return kind(groups, self.lr, ema=1 - 1 / memory if averaged else None, **options)

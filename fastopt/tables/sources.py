@@ -15,22 +15,22 @@ from fastopt.tables.encode.target import check_task
 from fastopt.tables.read.options import ReadOptions, as_list
 
 
-def _paths(given: Any) -> list[str]:
+def paths_in(given: Any) -> list[str]:
     listed = given if isinstance(given, list | tuple) else [given]
     return [os.fspath(each) for each in listed if isinstance(each, str | os.PathLike)]
 
 
 def is_dataset(given: Any) -> bool:
-    return len(paths := _paths(given)) == 1 and Path(paths[0], MANIFEST).is_file()
+    return len(paths := paths_in(given)) == 1 and Path(paths[0], MANIFEST).is_file()
 
 
 def _opened(given: Any) -> Dataset | None:
-    for path in _paths(given):
+    for path in paths_in(given):
         if not (os.path.exists(path) or any(mark in path for mark in "*?[")):
             raise FileNotFoundError(f"there is no file or folder {path}")
     if isinstance(given, Dataset):
         return given
-    return Dataset.open(_paths(given)[0]) if is_dataset(given) else None
+    return Dataset.open(paths_in(given)[0]) if is_dataset(given) else None
 
 
 def check_output(path: Path, inputs: Any = ()) -> None:
@@ -40,7 +40,7 @@ def check_output(path: Path, inputs: Any = ()) -> None:
     if path.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
     if path.exists() and any(
-        os.path.exists(each) and path.samefile(each) for each in _paths(inputs)
+        os.path.exists(each) and path.samefile(each) for each in paths_in(inputs)
     ):
         raise FileExistsError(f"{path} is one of the inputs, so it cannot be the output")
 
@@ -84,7 +84,7 @@ class Sources:
         earlier = self.earlier
         target = earlier["target"]["name"] if self.target is None and earlier else self.target
         if target is None:
-            found = _paths(self.table)[0] if _paths(self.table) else "this"
+            found = paths_in(self.table)[0] if paths_in(self.table) else "this"
             raise ValueError(f"{found} is not a dataset folder: for a table, give --target")
         given = {**self.reading, "text": self.text}
         options = options_like(earlier["reading"], given) if earlier else ReadOptions(**given)

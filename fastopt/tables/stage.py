@@ -163,11 +163,18 @@ class Stage:
     def fit(
         self, model: MLP, settings: Settings, epochs: int, averaged: bool = True, **options: Any
     ) -> History:
-        loader = Loader(self.train, settings.batch_size, seed=settings.seed)
-        optimizer = settings.optimizer_for(
-            model, len(loader), self._unit(network_of(model)), averaged
+        team = self.experiment.team
+        loader = Loader(
+            self.train,
+            settings.batch_size,
+            seed=settings.seed,
+            rank=team.rank,
+            world_size=team.size,
         )
-        history = fit(model, optimizer, loader, epochs, **options)
+        unit = self._unit(network_of(model))
+        updates = -(-len(self.train) // settings.batch_size)
+        optimizer = settings.optimizer_for(model, len(loader), updates, unit, averaged)
+        history = fit(model, optimizer, loader, epochs, sync_every=settings.sync_every, **options)
         if averaged and "patience" not in options:
             with optimizer.averaged():
                 average = [param.copy() for param in model.params]

@@ -6,18 +6,23 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from fastopt.models import stored
 from fastopt.models.errors import DataError
-from fastopt.models.mlp import MLP, network_of
+from fastopt.models.mlp import MLP, model_of, network_of
 from fastopt.models.network import Network
 from fastopt.support import storage
 from fastopt.support.atomic import scratch_folder, sweep_scratch
+from fastopt.support.team import ALONE, Team
 from fastopt.tables.course import train
 from fastopt.tables.experiment import Experiment
 from fastopt.tables.features.inputs import needed_columns
 from fastopt.tables.problem import declared
 from fastopt.tables.recipe import Settings
+from fastopt.tables.sharing import datasets_for
 from fastopt.tables.sources import Sources, check_output
+from fastopt.train import ranks
 from fastopt.train.errors import DivergenceError
+from fastopt.train.ranks.agreement import insist_on
 
 Place = str | os.PathLike[str]
 _READING = "missing", "not_missing", "decimal", "date_format", "encoding", "header"
@@ -96,6 +101,7 @@ def fit_table(
     plot: Place | None = None,
     progress: bool | None = None,
     log: Callable[[str], Any] | None = None,
+    distributed: bool = True,
     **options: Any,
 ) -> MLP:
     """Train the default model on a data frame, on files or on a dataset. See its `report`.
@@ -111,49 +117,87 @@ def fit_table(
     out: where to save the model. A checkpoint lies beside it meanwhile, which `resume` finishes.
     plot: where to draw the loss curves.
     log: called with each line of what `fastopt train` would say, as `print` could be.
+    distributed: under `torchrun` or in a process group, all ranks must make this call, and train
+        one model together. False makes this process train by itself.
     options: `hidden`, `activation`, `members`, `dropout`, `optimizer`, `lr`, `weight_decay`,
-        `batch_size`, `epochs`, `patience`, `schedule`, `decay_rate`, `warmup` and `seed`.
+        `batch_size`, `epochs`, `patience`, `schedule`, `decay_rate`, `warmup`, `seed`, and
+        for several ranks `sync_every`.
     """
-    say, reading = log or (lambda line: None), {k: options.pop(k) for k in _READING if k in options}
-    if unknown := sorted(options.keys() - Settings.__dataclass_fields__):
-        raise TypeError(f"fit_table has no option {unknown[0]!r}")
-    settings, (start, earlier) = Settings(effort, **options), _earlier(init, options)
-    if (loss := None if loss is None else declared(loss)) and task is None:
-        task = "classification" if loss.kind.has_labels else "regression"
-    out, plot = (None if each is None else Path(each) for each in (out, plot))
-    _check_files(table, out, plot, resume)
-    checkpoint = out and checkpoint_of(out)
-    if resume and out and checkpoint:
-        if out.exists() and not checkpoint.exists():
-            sweep_scratch(out.resolve().parent)
-            say(
-                f"{out} is a finished model, and is left as it is. "
-                "To train another in its place, leave out --resume"
-            )
-            return MLP.load(out, loss)
-        say(f"Resuming {checkpoint}" if checkpoint.exists() else "There is no run to resume")
-
-    also = [str(name) for name in (time, group) if name is not None]
-    sources = Sources(table, target, validation, task, drop, text, weight, reading, earlier, also)
-    with scratch_folder(out.resolve().parent if out else tempfile.gettempdir()) as scratch:
-        data = sources.load(scratch, say, progress)
+    with (team := ranks.join() if distributed else ALONE).together():
+        say = log if log and team.leads else lambda line: None
+        reading = {name: options.pop(name) for name in _READING if name in options}
+        if unknown := sorted(options.keys() - Settings.__dataclass_fields__):
+            raise TypeError(f"fit_table has no option {unknown[0]!r}")
+        settings, (start, earlier) = Settings(effort, **options), _earlier(init, options)
+        if (loss := None if loss is None else declared(loss)) and task is None:
+            task = "classification" if loss.kind.has_labels else "regression"
         questions: Any = {"task": task, "loss": loss, "time": time, "group": group}
-        held_out = sources.load_validation(data, scratch)
-        experiment = Experiment(
-            data, held_out, scratch, **questions, init=start, seed=settings.seed
+        named = {"target": target, "time": time, "group": group, "weight": weight, "task": task}
+        insist_on(team, {name: str(value) for name, value in (named | {"drop": drop}).items()})
+        own = {"loss": loss, "activation": settings.activation}
+        out, plot = (None if each is None else Path(each) for each in (out, plot))
+        if team.from_leader(lambda: _is_finished(table, out, plot, resume, say)):
+            return _leaders(team, MLP.load(out, loss) if team.leads and out else None, own)
+
+        checkpoint = out and checkpoint_of(out)
+        also = [str(name) for name in (time, group) if name is not None]
+        sources = Sources(
+            table, target, validation, task, drop, text, weight, reading, earlier, also
         )
-        say(str(experiment))
-        try:
-            model = train(experiment, settings, checkpoint, say, progress)
-        except (DataError, DivergenceError):
-            if checkpoint:
-                checkpoint.unlink(missing_ok=True)  # it could only fail again
-            raise
-    if out and checkpoint:
+        beside = out.resolve().parent if out else None
+        with scratch_folder(
+            beside if beside and beside.is_dir() else tempfile.gettempdir()
+        ) as scratch:
+            data, held_out = datasets_for(team, sources, scratch, say, progress)
+            experiment = Experiment(
+                data, held_out, scratch, **questions, init=start, seed=settings.seed, team=team
+            )
+            say(str(experiment))
+            try:
+                trains = team.leads or experiment.team is team
+                model = _leaders(
+                    team,
+                    train(experiment, settings, checkpoint, say, progress) if trains else None,
+                    own,
+                )
+            except (DataError, DivergenceError):
+                if checkpoint and team.leads:
+                    checkpoint.unlink(missing_ok=True)  # it could only fail again
+                raise
+        if team.leads:
+            _write(model, out, plot, settings)
+    return model
+
+
+def _is_finished(
+    table: Any, out: Path | None, plot: Path | None, resume: bool, say: Callable[[str], Any]
+) -> bool:
+    """Whether a run to resume has already ended. It first checks what will be written."""
+    _check_files(table, out, plot, resume)
+    if not (resume and out):
+        return False
+    if (checkpoint := checkpoint_of(out)).exists() or not out.exists():
+        say(f"Resuming {checkpoint}" if checkpoint.exists() else "There is no run to resume")
+        return False
+    sweep_scratch(out.resolve().parent)
+    say(
+        f"{out} is a finished model, and is left as it is. "
+        "To train another in its place, leave out --resume"
+    )
+    return True
+
+
+def _leaders(team: Team, model: Any, declared: Mapping[str, Any]) -> MLP:
+    """The first rank's model, on every rank."""
+    state = team.from_leader(lambda: stored.state_of(network_of(model)))
+    return model if team.leads else model_of(stored.network_from(state, declared))
+
+
+def _write(model: MLP, out: Path | None, plot: Path | None, settings: Settings) -> None:
+    if out:
         model.save(out)
-        checkpoint.unlink()
+        checkpoint_of(out).unlink()
     if plot and model.report:
         from fastopt.tables import plots
 
         plots.draw_curves({settings.optimizer: model.report["history"]}, plot)
-    return model

@@ -20,5 +20,7 @@ class Stepper:
         batch: int,
         step: int,
         unit_weight: float,
+        parts: int,
+        touches: list[np.ndarray],
     ) -> None: ...
     def advance(self, rates: np.ndarray, losses: np.ndarray) -> int: ...

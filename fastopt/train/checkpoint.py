@@ -13,6 +13,7 @@ from fastopt.support import storage
 from fastopt.train import first_checkpoints
 from fastopt.train.fingerprint import (
     IDENTITY,
+    PER_RANK,
     START,
     WEIGHTS,
     code_digest,
@@ -22,6 +23,7 @@ from fastopt.train.fingerprint import (
 )
 from fastopt.train.history import History
 from fastopt.train.rates import RateLog, describe, sources_to_resume
+from fastopt.train.regroup import regrouped
 from fastopt.train.run import Progress, Run
 
 # For each optimizer, the runs that it has trained in this process, with the rates that it had at
@@ -39,7 +41,8 @@ class Checkpoint:
         callback: Any,
     ) -> None:
         self._path, self._run, self._validation = path, run, validation
-        self._call, self._id = fingerprint(run, validation, options), secrets.token_hex(8)
+        self._call = fingerprint(run, validation, options)
+        self._id = run.team.from_leader(lambda: secrets.token_hex(8))
         self._callback, self._trained = (
             code_digest(callback),
             _trained.setdefault(run.optimizer, {}),
@@ -47,9 +50,14 @@ class Checkpoint:
         self._rates = run.rate_log = RateLog(run.optimizer)
 
     def save(self, finished: bool = False) -> None:
-        run = self._run
         self._rates.notice()
-        contents = {
+        if self._run.team.leads:
+            storage.write(self._path, self._contents(finished))
+        self._trained[self._id] = [self._rates.sources] * 2
+
+    def _contents(self, finished: bool) -> dict[str, Any]:
+        run = self._run
+        return {
             "model": state_of(run.network),
             "optimizer": run.optimizer.state_dict(),
             "loader": run.loader.state_dict(),
@@ -61,8 +69,6 @@ class Checkpoint:
             "callback": self._callback,
             "finished": finished,
         }
-        storage.write(self._path, contents)
-        self._trained[self._id] = [self._rates.sources] * 2
 
     def leave(self) -> None:
         """As `fit` ends, however it ends. Any later change of a rate is the caller's own."""
@@ -71,9 +77,10 @@ class Checkpoint:
 
     def resume(self, epochs: int) -> None:
         """Take up the stored run, if there is one that the caller has not already seen through."""
-        if not os.path.exists(self._path):
+        run, path = self._run, self._path
+        saved = run.team.from_leader(lambda: storage.read(path) if os.path.exists(path) else None)
+        if saved is None:
             return
-        run, saved = self._run, storage.read(self._path)
         if "call" not in saved:
             raise FileExistsError(f"{self._path} holds a model, not a checkpoint; it is left as is")
         state = run.optimizer.state_dict()
@@ -85,6 +92,8 @@ class Checkpoint:
             self._check_same_call(saved, own, follows)
             if follows:
                 return
+            if saved["loader"]["world_size"] != run.team.size:
+                saved = regrouped(saved, run)
             sources = self._check_same_course(saved, epochs)
         except ValueError as error:
             raise ValueError(
@@ -92,7 +101,8 @@ class Checkpoint:
                 "To start anew, remove it or choose another path"
             ) from None
         if "id" in saved:
-            self._call, self._id = saved["call"], saved["id"]
+            self._call = saved["call"] | {name: self._call[name] for name in PER_RANK}
+            self._id = saved["id"]
         run.optimizer.rate_sources = sources
         run.roll_back(saved)
         run.history, run.progress = History(**saved["history"]), Progress(**saved["progress"])
@@ -109,6 +119,8 @@ class Checkpoint:
             call = first_checkpoints.comparable_call(saved, call, self._run, self._validation, own)
         elif own or call[WEIGHTS] == weights_digest(self._run.network, saved["model"]):
             call = {name: value for name, value in call.items() if name not in START}
+        if saved["loader"]["world_size"] != self._run.team.size:
+            call = {name: value for name, value in call.items() if name not in PER_RANK}
         for name, value in call.items():
             if value != saved["call"].get(name) and (name in IDENTITY or not follows):
                 raise ValueError(f"its {name} is {saved['call'].get(name)}, not {value}")

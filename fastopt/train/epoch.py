@@ -2,108 +2,119 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
 from fastopt.data._order import Order
+from fastopt.data.loader import Cursor
 from fastopt.models._engine import Engine
-from fastopt.models.checks import find_bad_row
-from fastopt.models.errors import DataError
-from fastopt.models.network import Network
-from fastopt.models.stored import restore
 from fastopt.models.weighting import Weighting
 from fastopt.train._stepper import Stepper
-from fastopt.train.errors import diverged
+from fastopt.train.divergence import examine, first_ceiling
 from fastopt.train.run import Run, positions_in
 
-BLOW_UP = 1e6  # a loss this many times that of the initial weights has diverged
 _MOST_STEPS = 8192
 
 
-def train_epoch(run: Run, weighting: Weighting) -> Iterator[int]:
-    """Yields the rows done so far, each time with the whole run in a state that can be saved."""
-    network, optimizer, loader, progress = run.network, run.optimizer, run.loader, run.progress
+class Pause(NamedTuple):
+    """Between two calls."""
+
+    rows: int  # of the epoch, done by all ranks
+    can_be_saved: bool
+    is_interrupted: bool
+
+
+@contextmanager
+def opened(run: Run, weighting: Weighting) -> Iterator[tuple[Cursor, Order, Engine]]:
+    loader, data = run.loader, run.loader.dataset
     cursor, order = loader.begin_epoch()
-    data, rate_log = loader.dataset, run.rate_log
     reading = data.reading(len(data), None if loader.shuffle else 0)
-    engine = network.engine(data, order, weighting, min(loader.batch_size, loader.rows))
-    with engine, optimizer.lock, reading:
+    engine = run.network.engine(data, order, weighting, min(loader.batch_size, loader.rows))
+    with engine, run.optimizer.lock, reading:
+        yield cursor, order, engine
+
+
+class Steps:
+    """This rank's steps through an epoch. `parts` and `touches` are the `Stepper`'s."""
+
+    def __init__(
+        self,
+        run: Run,
+        weighting: Weighting,
+        epoch: tuple[Cursor, Order, Engine],
+        parts: int,
+        touches: Sequence[np.ndarray],
+    ) -> None:
+        network, optimizer, loader = run.network, run.optimizer, run.loader
+        self._run, self._weighting, (self._cursor, self._order, engine) = run, weighting, epoch
         grads = engine.workspace.grads
         table = optimizer.worklist(
             [[grads[at] for at in g] for g in positions_in(network, optimizer)]
         )
         if optimizer.clip:
             optimizer.clip.attach(table)
-        unit, place = network.unit_weight(weighting), (cursor.batch, optimizer.steps)
-        stepper = Stepper(engine, table, loader.rows, loader.batch_size, *place, unit)
-        stepper.loss_sum, stepper.ceiling = progress.loss_sum, progress.ceiling or math.inf
-        count = 256 if progress.ceiling else 1
-        while cursor.batch < len(loader):
-            began = time.perf_counter()
-            if rate_log:
-                rate_log.notice()
-            rates = optimizer.rates(min(count, len(loader) - cursor.batch))
-            losses = np.empty(len(rates))
-            steps = stepper.advance(rates, losses)
-            data.check_files()
-            if rate_log:
-                rate_log.add(rates[:steps])
-            # Ask a schedule for little more than the next call will use.
-            count = min(4 * steps + 16, _MOST_STEPS)
-            optimizer.steps += steps
-            cursor.batch = stepper.batch
-            run.history.add_steps(
-                losses[:steps] * network.loss_unit if network.target_scaling else losses[:steps]
-            )
-            if progress.lr is None:
-                progress.lr = float(rates[0, 0])
-            if steps and not progress.ceiling:
-                progress.ceiling = BLOW_UP * max(abs(float(losses[0])), 1.0)
-            if stepper.refused:
-                progress.ceiling = _examine(run, order, stepper, weighting, rates[steps].max())
-            stepper.ceiling, progress.loss_sum = progress.ceiling or math.inf, stepper.loss_sum
-            progress.seconds += time.perf_counter() - began
-            progress.trained = cursor.batch == len(loader)
-            yield stepper.rows_done
+        place, unit = (self.batch, optimizer.steps), network.unit_weight(weighting)
+        self.stepper = Stepper(
+            engine, table, loader.own_rows, loader.batch_size, *place, unit, parts, list(touches)
+        )
+        self.stepper.loss_sum = run.progress.loss_sum
+        self._count = 256 if run.progress.ceiling else 1
+        self._began = time.perf_counter() - run.progress.seconds
+
+    @property
+    def batch(self) -> int:
+        return self._cursor.batch
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    def advance(self, until: int) -> np.ndarray:
+        """One call, which stops at this batch at the latest. Returns the loss of each step."""
+        run, stepper, progress = self._run, self.stepper, self._run.progress
+        rows, size = run.loader.own_rows, run.loader.batch_size
+        rates = run.next_rates(min(self._count, until - self.batch))
+        losses, stepper.ceiling = np.zeros(len(rates)), progress.ceiling or math.inf
+        has_rows = self.batch * size < rows  # a rank may have a row fewer than the first
+        steps = stepper.advance(rates, losses) if has_rows else len(rates)
+        run.loader.dataset.check_files()
+        run.took(rates[:steps])
+        run.optimizer.steps += steps
+        self._cursor.batch += steps
+        # Ask a schedule for little more than the next call will use.
+        self._count = min(4 * steps + 16, _MOST_STEPS)
+        if steps and not progress.ceiling:
+            progress.ceiling = first_ceiling(float(losses[0]))
+        if stepper.refused and has_rows:
+            positions = range(self.batch * size, min((self.batch + 1) * size, rows))
+            symptoms = stepper.refused_loss, stepper.gradient_finite, rates[steps].max()
+            progress.ceiling = examine(run, self._order, self._weighting, positions, *symptoms)
+        progress.trained = self.batch == len(run.loader)
+        return losses[:steps]
 
 
-def _initial_engine(run: Run, order: Order, weighting: Weighting, rows: int) -> Engine:
-    initial = Network(run.network.architecture)
-    initial.target_scaling = run.network.target_scaling
-    restore(initial, run.progress.initial, partly=True)
-    return initial.engine(run.loader.dataset, order, weighting, rows)
+@contextmanager
+def stepping(
+    run: Run, weighting: Weighting, parts: int = 1, touches: Sequence[np.ndarray] = ()
+) -> Iterator[Steps]:
+    with opened(run, weighting) as epoch:
+        yield Steps(run, weighting, epoch, parts, touches)
 
 
-def _refuse_undefined(run: Run, order: Order, weighting: Weighting, positions: range) -> None:
-    """Training is not to blame for a row on which a user's loss fails with the initial weights."""
-    with _initial_engine(run, order, weighting, 1) as engine:
-        for position in positions:
-            loss, finite = engine.gradient(position, 1, 1.0)
-            if not (finite and math.isfinite(loss)):
-                raise DataError(
-                    f"the {run.network.loss.name} loss or its slope is not finite at row "
-                    f"{order.rows(position, 1)[0]}, even with the initial weights"
-                )
+class OwnSteps:
+    """One process. ranks/ has the two other ways through an epoch."""
 
+    def __init__(self, run: Run) -> None:
+        self._run = run
 
-def _examine(run: Run, order: Order, stepper: Stepper, weighting: Weighting, lr: float) -> float:
-    """Raise for a refused batch, or return a higher ceiling if its rows are only outliers."""
-    network, loader, loss = run.network, run.loader, stepper.refused_loss
-    start = stepper.batch * loader.batch_size
-    positions = range(start, min(start + loader.batch_size, loader.rows))
-    find_bad_row(network, loader.dataset, order, positions)
-    symptom = f"the loss is {loss * network.loss_unit:.3g}"
-    if "loss" in network.architecture.own and not (math.isfinite(loss) and stepper.gradient_finite):
-        _refuse_undefined(run, order, weighting, positions)
-    if math.isfinite(loss) and not stepper.gradient_finite:
-        symptom = "the gradient is not finite"
-    elif math.isfinite(loss) and network.loss.links_to_amounts:
-        return loss  # through exp, one odd row can cost this much, and training recovers
-    elif math.isfinite(loss):
-        with _initial_engine(run, order, weighting, len(positions)) as engine:
-            loss_sum, _ = engine.gradient(start, len(positions), 0.0)
-        ceiling = BLOW_UP * abs(loss_sum) / (len(positions) * network.unit_weight(weighting))
-        if loss <= ceiling:
-            return ceiling
-    raise diverged(run.optimizer.steps + 1, symptom, lr)
+    def epoch(self, weighting: Weighting, pressed: list[bool], saves: bool) -> Iterator[Pause]:
+        """`pressed` fills on Ctrl-C, and `saves` says whether there is a checkpoint."""
+        run, batches = self._run, len(self._run.loader)
+        with stepping(run, weighting) as steps:
+            while steps.batch < batches:
+                run.record(steps.advance(batches))
+                run.progress.loss_sum, run.progress.seconds = steps.stepper.loss_sum, steps.seconds
+                yield Pause(steps.stepper.rows_done, True, bool(pressed))

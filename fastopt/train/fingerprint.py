@@ -17,6 +17,8 @@ WEIGHTS = "digest of initial weights"
 START = WEIGHTS, "first step", "digest of initial optimizer state", "first epoch and batch"
 # These must agree even for a new call to replace the file of a finished one.
 IDENTITY = "model", "optimizer", "data"
+# These may change when the number of ranks does.
+PER_RANK = "batch_size", "sync_every"
 
 
 def weights_digest(network: Network, state: Mapping[str, Any]) -> str:
@@ -63,6 +65,22 @@ def _rule_name(rule: Rule) -> str:
     return f"{rule.name} ({storage.digest(results)})"
 
 
+def settings_of(run: Run, options: Mapping[str, Any]) -> dict[str, Any]:
+    optimizer, loader = run.optimizer, run.loader.state_dict()
+    return {
+        "model": str(run.network.architecture),
+        **_own_functions(run.network),
+        "optimizer": _rule_name(optimizer.rule),
+        "optimizer settings": [dict(group.settings) for group in optimizer.groups],
+        "choice of parameters": positions_in(run.network, optimizer),
+        "clip_norm": optimizer.clip and optimizer.clip.max_norm,
+        **{key: loader[key] for key in ("rows", "batch_size", "seed", "shuffle", "drop_last")},
+        "shuffle mode and buffer_bytes": list(run.loader.asked_for),
+        "sync_every": run.sync_every,
+        **options,
+    }
+
+
 def fingerprint(run: Run, validation: Dataset | None, options: Mapping[str, Any]) -> dict[str, Any]:
     optimizer, loader = run.optimizer.state_dict(), run.loader.state_dict()
     hashed: dict[int, str] = {}
@@ -72,17 +90,8 @@ def fingerprint(run: Run, validation: Dataset | None, options: Mapping[str, Any]
         state_digest(optimizer),
         [loader["epoch"], loader["batch"]],
     )
-    return {
-        "model": str(run.network.architecture),
-        **_own_functions(run.network),
-        "optimizer": _rule_name(run.optimizer.rule),
-        "optimizer settings": [group["settings"] for group in optimizer["groups"]],
-        "choice of parameters": positions_in(run.network, run.optimizer),
-        "clip_norm": optimizer["clip"] and optimizer["clip"]["max_norm"],
-        **{key: loader[key] for key in ("rows", "batch_size", "seed", "shuffle", "drop_last")},
-        "shuffle mode and buffer_bytes": list(run.loader.asked_for),
-        "data": fingerprint_of(run.loader.dataset, hashed),
-        "validation data": validation and fingerprint_of(validation, hashed),
-        **options,
+    return settings_of(run, options) | {
+        "data": fingerprint_of(run.loader.dataset, hashed, run.team),
+        "validation data": validation and fingerprint_of(validation, hashed, run.team),
         **dict(zip(START, start, strict=True)),
     }

@@ -55,7 +55,7 @@ def _digest(rates: np.ndarray, start: int) -> int:
     return int(mixed.sum())
 
 
-def _difference(optimizer: Optimizer, span: Span) -> str | None:
+def difference_from(optimizer: Optimizer, span: Span) -> str | None:
     for was, given in zip(span["sources"], map(describe, optimizer.rate_sources), strict=True):
         if was != given:
             return f"its lr is {_shown(was)}, not {_shown(given)}"
@@ -96,6 +96,7 @@ class RateLog:
         if _is_opaque(span["sources"]):
             span["digest"] = (span["digest"] + _digest(rates, span["stop"])) % 2**64
         span["stop"] += len(rates)
+        span["last"] = rates[-1].tolist() if len(rates) else span.get("last")
 
 
 def sources_to_resume(optimizer: Optimizer, spans: Sequence[Span]) -> list[Any]:
@@ -103,15 +104,15 @@ def sources_to_resume(optimizer: Optimizer, spans: Sequence[Span]) -> list[Any]:
     first, last, given = spans[0], spans[-1], optimizer.rate_sources
     # An optimizer that has steps has the latest rates, and only the caller has a later function.
     may_be_latest = optimizer.steps > first["start"] or _is_opaque(last["sources"])
-    if may_be_latest and last is not first and not _difference(optimizer, last):
+    if may_be_latest and last is not first and not difference_from(optimizer, last):
         return given
-    if difference := _difference(optimizer, first):
+    if difference := difference_from(optimizer, first):
         raise ValueError(difference)
     pairs = zip(last["sources"], given, strict=True)
     restored = [source if _is_opaque(saved) else _rebuilt(saved) for saved, source in pairs]
     optimizer.rate_sources = restored
     try:
-        if last is not first and _difference(optimizer, last):
+        if last is not first and difference_from(optimizer, last):
             raise ValueError("its lr is a function that a callback set, which must be given as lr")
     finally:
         optimizer.rate_sources = given

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from fastopt.data.loader import Loader
 from fastopt.models.network import Network
 from fastopt.models.stored import learnt_of, restore
 from fastopt.optim.optimizer import Optimizer
+from fastopt.support.team import ALONE, Team
 from fastopt.train.history import History
 from fastopt.train.rates import RateLog
 
@@ -39,13 +42,40 @@ class Progress:
 
 
 class Run:
-    def __init__(self, network: Network, optimizer: Optimizer, loader: Loader) -> None:
+    def __init__(
+        self,
+        network: Network,
+        optimizer: Optimizer,
+        loader: Loader,
+        team: Team = ALONE,
+        sync_every: int | None = None,
+    ) -> None:
         self.network, self.optimizer, self.loader = network, optimizer, loader
-        self.history, self.progress = History(), Progress(rows_before=loader.settle())
+        self.team, self.sync_every = team, sync_every if team.size > 1 else None
+        self.history, self.progress = History(), Progress(rows_before=loader.settle() * team.size)
+        # Of an epoch, over all ranks.
+        self.rows = loader.rows * team.size if loader.drop_last else len(loader.dataset)
         self.rate_log: RateLog | None = None
         by_rows = network.architecture.embeddings or network.skips_zeros(loader.dataset)
         # Such a model and its state are never copied or searched: steps touch little of them.
         self.has_large_tables = bool(by_rows) and network.block.nbytes > LARGE_BYTES
+
+    def next_rates(self, count: int) -> np.ndarray:
+        if self.rate_log:
+            self.rate_log.notice()
+        rates = self.optimizer.rates(count)
+        if self.progress.lr is None:
+            self.progress.lr = float(rates[0, 0])
+        return rates
+
+    def took(self, rates: np.ndarray) -> None:
+        if self.rate_log:
+            self.rate_log.add(rates)
+
+    def record(self, losses: np.ndarray) -> None:
+        """Of some steps, as the layers know them."""
+        network = self.network
+        self.history.add_steps(losses * network.loss_unit if network.target_scaling else losses)
 
     def snapshot(self) -> dict[str, Any]:
         return {
