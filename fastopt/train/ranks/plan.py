@@ -34,11 +34,11 @@ def plan_for(run: Run, threads: int, dense_bytes: int, table_bytes: int) -> Plan
     work = sum(bound.layer.work() for layers in run.network.members for bound in layers)
     rows = min(loader.batch_size, loader.rows)
     batch = (rows + 8) * (work + _WORK_OF_A_ROW) * _SECONDS_PER_WORK / threads
-    round_ = (
-        _EXCHANGE_SECONDS * (3 if table_bytes else 1) + dense_bytes * _SECONDS_PER_BYTE
-    ) / batch
-    meeting = 4 * (round_ + table_bytes * _SECONDS_PER_BYTE / batch)
-    cheap, often = 20 * round_, len(loader) / _ROUNDS_PER_EPOCH
+    latency = _EXCHANGE_SECONDS * (3 if table_bytes else 1) / batch
+    round_ = latency + dense_bytes * _SECONDS_PER_BYTE / batch
+    lap = latency * (ranks - 2) + round_  # gloo passes each message round a ring
+    meeting = 4 * (lap + table_bytes * _SECONDS_PER_BYTE / batch)
+    cheap, often = max(20 * round_, 2 * lap), len(loader) / _ROUNDS_PER_EPOCH
     every = run.sync_every or math.ceil(min(cheap, often))
     meetings = every * math.ceil(max(2 / batch, 20 * meeting) / every)
     if run.sync_every:
