@@ -16,7 +16,7 @@ LINUX := $(filter Linux,$(shell uname -s))
 comma := ,
 EXTRAS := dev,cli$(if $(LINUX),$(comma)cuda)
 
-.PHONY: demo check test lint test-floors test-cuda test-bench bench bench-quick bench-tables gpu pictures clean
+.PHONY: demo check test lint test-floors test-cuda test-bench bench bench-quick bench-tables gpu docs pictures wheels clean
 
 demo: .venv/built
 	$(BIN)/fastopt demo
@@ -24,7 +24,7 @@ demo: .venv/built
 check: lint
 	$(BIN)/pytest --quiet $(KEY_TESTS)
 
-test: lint $(if $(LINUX),test-cuda) test-bench
+test: lint docs $(if $(LINUX),test-cuda) test-bench
 	$(BIN)/pytest -m 'not ptx'
 
 lint: .venv/dev
@@ -71,6 +71,18 @@ gpu:
 	$(PYTHON) -m pytest --device numba tests/test_optimizer.py -k 'groups or no_gradient'
 	$(PYTHON) -m pytest bench/test_gpu.py $(BENCH) --benchmark-json $(RESULTS)/gpu.json
 	$(PYTHON) -m bench.report $(RESULTS)/gpu.json $(RESULTS)/gpu.md
+
+docs: .venv/dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+# The wheel is built from the source archive, which tests that too.
+wheels: | $(BIN)/pip
+	$(BIN)/pip install --quiet build $(if $(LINUX),auditwheel patchelf)
+	rm -rf build/wheels
+	$(BIN)/python -m build --outdir build/wheels
+	mkdir -p dist
+	cp build/wheels/*.tar.gz $(if $(LINUX),,build/wheels/*.whl) dist
+	$(if $(LINUX),PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheels/*.whl)
 
 pictures: .venv/dev
 	$(BIN)/python docs/pictures.py

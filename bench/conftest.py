@@ -60,8 +60,10 @@ def folder(scale, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def clean_slate():
+def clean_slate(request, benchmark):
     threads = fo.get_num_threads()
+    if marker := request.node.get_closest_marker("whole_job"):
+        (benchmark.extra_info["whole_job"],) = marker.args
     yield
     fo.set_num_threads(threads)
     gc.collect()

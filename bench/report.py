@@ -1,6 +1,8 @@
 """Writes one Markdown report, with its chart, from pytest-benchmark's JSON.
 
-python -m bench.report RESULTS.json REPORT.md
+python -m bench.report RESULTS.json REPORT.md [EARLIER.md]
+
+Sections that the run lacks are taken from the earlier report, with their own hardware.
 """
 
 import ast
@@ -13,19 +15,21 @@ from typing import Any
 
 from bench.race import BEST, LIMIT, OURS
 
+WHOLE_JOBS = "whole_jobs"
 ORDER = (
-    "step",
-    "torch",
-    "drop_in",
-    "jax",
-    "loader",
+    WHOLE_JOBS,
+    "quality",
+    "tables",
     "fit",
     "embeddings",
     "ranks",
     "sklearn",
+    "drop_in",
+    "loader",
+    "torch",
+    "jax",
+    "step",
     "ewma",
-    "tables",
-    "quality",
     "process",
     "gpu",
 )
@@ -87,10 +91,16 @@ def table(head: list[str], rows: list[list[str]]) -> list[str]:
     return [*lines, ""] if rows else []
 
 
-def section(name: str, infos: list[dict[str, Any]]) -> list[str]:
-    title = ast.get_docstring(ast.parse(Path(__file__).with_name(f"test_{name}.py").read_text()))
+def title_of(name: str) -> str:
+    if name == WHOLE_JOBS:
+        return "Whole jobs"
+    source = Path(__file__).with_name(f"test_{name}.py").read_text()
+    return str(ast.get_docstring(ast.parse(source)))
+
+
+def section(infos: list[dict[str, Any]]) -> list[str]:
     head = ["Case", "fastopt", "Times as fast as", "Of the limit", "Target"]
-    lines = [f"## {title}", "", *table(head, [race_row(i) for i in infos if "seconds" in i])]
+    lines = table(head, [race_row(i) for i in infos if "seconds" in i])
     lines += table(["Case", "Measured", "At most"], [gauge_row(i) for i in infos if "values" in i])
     if family := [median(ratios(info)[BEST]) for info in infos if "family" in info]:
         mean = geometric_mean(family)
@@ -128,36 +138,47 @@ def draw(infos: list[dict[str, Any]], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def write(results: dict[str, Any], path: Path) -> None:
-    machine, sections = results["machine_info"], defaultdict(list)
+def hardware_of(machine: dict[str, Any]) -> str:
     own, cpu = machine["fastopt"], machine["cpu"]
-    for benchmark in results["benchmarks"]:
-        file = Path(benchmark["fullname"].partition("::")[0])
-        sections[file.stem.removeprefix("test_")].append(benchmark["extra_info"])
     widest = next((f for f in ("avx512f", "avx2", "asimd") if f in cpu.get("flags", ())), "unknown")
-    versions = ", ".join(f"{name} {version}" for name, version in own["versions"].items())
+    return (
+        f"*{cpu.get('brand_raw')} (family {cpu.get('family')}, {widest}), "
+        f"{own['threads']} threads, {own['memory'] / 2**30:.0f} GiB, {machine['system']}; "
+        f"OpenBLAS kernels: {', '.join(own['blas'])}. Sizes: {own['scale']}.*"
+    )
+
+
+def write(results: dict[str, Any], path: Path, earlier: str = "") -> None:
+    machine, sections = results["machine_info"], defaultdict(list)
+    for benchmark in results["benchmarks"]:
+        file, info = Path(benchmark["fullname"].partition("::")[0]), benchmark["extra_info"]
+        name = file.stem.removeprefix("test_")
+        sections[WHOLE_JOBS if info.get("whole_job") else name].append(info)
+    sections.get(WHOLE_JOBS, []).sort(key=lambda info: info["whole_job"])
+    versions = ", ".join(map(" ".join, machine["fastopt"]["versions"].items()))
     lines = [
         "# Benchmark results",
         "",
-        f"{cpu.get('brand_raw')} (family {cpu.get('family')}, {widest}), {own['threads']} threads, "
-        f"{own['memory'] / 2**30:.0f} GiB, {machine['system']}, "
-        f"Python {machine['python_version']}; "
-        f"OpenBLAS kernels: {', '.join(own['blas'])}. Sizes: {own['scale']}.",
-        "",
-        f"Versions: {versions}.",
-        "",
+        "Whole jobs come first, then their parts, then single kernels. "
         "Ratios are medians over interleaved rounds, with the lowest and highest in brackets. "
         "Below 1x, fastopt is slower. `docs/benchmarks.md` gives the method.",
         "",
+        f"Versions: Python {machine['python_version']}, {versions}.",
+        "",
     ]
-    if "step" in sections:
-        draw(sections["step"], path.with_suffix(".png"))
-        lines += [f"![Adam's throughput against size and threads]({path.stem}.png)", ""]
-    for name in sorted(sections, key=ORDER.index):
-        lines += section(name, sections[name])
+    kept = dict(part.split("\n", 1) for part in earlier.split("\n## ")[1:])
+    for name in ORDER:
+        if infos := sections.get(name):
+            lines += [f"## {title_of(name)}", "", hardware_of(machine), "", *section(infos)]
+            if name == "step":
+                draw(infos, path.with_suffix(".png"))
+                lines += [f"![Adam's throughput against size and threads]({path.stem}.png)", ""]
+        elif title_of(name) in kept:
+            lines += [f"## {title_of(name)}", kept[title_of(name)]]
     path.write_text("\n".join(lines))
 
 
 if __name__ == "__main__":
-    write(json.loads(Path(sys.argv[1]).read_text()), Path(sys.argv[2]))
-    print(Path(sys.argv[2]).read_text())
+    results, report, *others = map(Path, sys.argv[1:])
+    write(json.loads(results.read_text()), report, "".join(map(Path.read_text, others)))
+    print(report.read_text())

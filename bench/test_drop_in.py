@@ -37,26 +37,32 @@ class Trainer(Entry):
         return [param.detach().numpy() for param in self.net.parameters()]
 
 
-@pytest.mark.parametrize(("name", "target"), [("SparseAdam", 4), ("Adagrad", 3)])
-@pytest.mark.parametrize(("rows", "width"), [(4096, 64), (53_248, 16)])
-def test_sparse_step(benchmark, scale, name, target, rows, width):
-    height, rows, entries = scale(10**6), scale(rows), {}
+def sparse_steppers(name, height, rows, width, device="cpu"):
     torch.manual_seed(0)
     picks = [(torch.randint(height, (1, rows)), torch.rand(rows, width) + 0.1) for _ in range(16)]
 
+    picks = [[array.to(device) for array in pick] for pick in picks]
+
     def stepper(module):
-        table = torch.zeros(height, width)
+        table = torch.zeros(height, width, device=device)
         optimizer, turns = getattr(module, name)([table]), iter(range(10**9))
 
         def assign():
             table.grad = torch.sparse_coo_tensor(*picks[next(turns) % len(picks)], table.shape)
 
         entry = Entry(optimizer.step, assign)
-        entry.weights = lambda: [table.numpy()]
+        entry.weights = lambda: [table.cpu().numpy()]
         return entry
 
     entries = {OURS: stepper(ft), "torch": stepper(torch.optim)}
     check_agreement(entries)
+    return entries
+
+
+@pytest.mark.parametrize(("name", "target"), [("SparseAdam", 4), ("Adagrad", 3)])
+@pytest.mark.parametrize(("rows", "width"), [(4096, 64), (53_248, 16)])
+def test_sparse_step(benchmark, scale, name, target, rows, width):
+    entries = sparse_steppers(name, height := scale(10**6), rows := scale(rows), width)
     race(benchmark, f"`{name}`, {rows:,} rows of {height:,} × {width}", entries, {BEST: target}, 32)
 
 
@@ -70,6 +76,7 @@ class Clicks(nn.Module):
         return self.dense(torch.cat([t(i) for t, i in zip(self.tables, ids, strict=True)], 1))
 
 
+@pytest.mark.whole_job(4)
 def test_click_model(benchmark, scale):
     height, rows = scale(10**6), scale(4096)
     torch.manual_seed(0)
@@ -85,7 +92,7 @@ def test_click_model(benchmark, scale):
 
     entries = {OURS: Trainer(net, ours, batches), "torch": Trainer(net, torchs, batches)}
     check_agreement(entries, 1e-4)
-    case = f"Whole step, two tables of {height:,} × 32, batch {rows:,}, Adam"
+    case = f"A whole torch step, two tables of {height:,} × 32, batch {rows:,}, Adam"
     race(benchmark, case, entries, {BEST: 2}, 32)
 
 
@@ -152,6 +159,7 @@ def in_hooks(net):
 
 
 @pytest.mark.slow
+@pytest.mark.whole_job(5)
 def test_step_in_backward(benchmark, scale):
     width, layers = 32 if scale.tiny else 768, []
     torch.manual_seed(0)
@@ -167,7 +175,7 @@ def test_step_in_backward(benchmark, scale):
     entries = {name: Trainer(net, make, batches) for name, make in makers.items()}
     check_agreement(entries)
     size = sum(param.numel() for param in net.parameters())
-    case = f"Whole step inside backward, {size / 1e6:.0f}M parameters, batch 16"
+    case = f"A whole torch step inside backward, {size / 1e6:.0f}M parameters, batch 16"
     race(benchmark, case, entries, {"usual loop": 1.6, "torch in hooks": 1}, 3)
 
 

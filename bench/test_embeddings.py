@@ -44,7 +44,10 @@ def epoch_of(model, data):
 
 @pytest.mark.parametrize(
     ("name", "sizes", "fields", "table"),
-    [("Click model", CLICK, 26, (10**5, 8)), ("Ratings", [0, 64, 32, 1], 2, (10**6, 32))],
+    [
+        pytest.param("Click model", CLICK, 26, (10**5, 8), marks=pytest.mark.whole_job(2)),
+        ("Ratings", [0, 64, 32, 1], 2, (10**6, 32)),
+    ],
     ids=["click", "ratings"],
 )
 def test_ids(benchmark, scale, tmp_path, name, sizes, fields, table):

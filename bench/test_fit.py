@@ -44,14 +44,16 @@ def run(benchmark, data, sizes, batch_size, targets, **notes):
     entries[TORCH] = Entry(peers[TORCH], share=rows / len(data))
     if len(sizes) > 2:
         entries[LIMIT] = limits.sgemm(len(data) * (6 * sum(weights) - 2 * weights[0]))
-    case = f"{'-'.join(map(str, sizes))}, batch {batch_size:,}, {len(data):,} rows"
+    case = f"An epoch of {'-'.join(map(str, sizes))}, batch {batch_size:,}, {len(data):,} rows"
     race(benchmark, case, entries, targets, rounds=3, rows=len(data), **notes)
 
 
 @pytest.mark.parametrize(
     ("sizes", "batch_size", "targets"),
     [
-        ([32, 64, 32, 1], 1000, {JAX: 2, TORCH: 5, LIMIT: 0.85}),
+        pytest.param(
+            [32, 64, 32, 1], 1000, {JAX: 2, TORCH: 5, LIMIT: 0.85}, marks=pytest.mark.whole_job(1)
+        ),
         ([32, 64, 32, 1], 64, {JAX: 2, TORCH: 5, LIMIT: 0.35}),
         ([32, 1], 1000, {JAX: 2.5}),
         pytest.param([32, 256, 256, 1], 1000, {JAX: 1.1, LIMIT: 0.85}, marks=pytest.mark.slow),

@@ -10,6 +10,7 @@ import fastopt.torch as ft
 from bench.peers import TorchStepper, check_agreement, compiled, make_arrays
 from bench.race import BEST, LIMIT, OURS, Entry, race
 from bench.shapes import MODELS
+from bench.test_drop_in import sparse_steppers
 from bench.test_torch import fused, three_passes
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -82,6 +83,37 @@ def test_rmsprop(benchmark, scale):
 def test_recipe_and_formats(benchmark, scale, case, options, peer, dtype):
     makers = {OURS: lambda p: ft.AdamW(p, **options).step, "torch fused": peer}
     run(benchmark, f"{case}, GPT-2 small", scale.shapes(GPT2), makers, {BEST: 1.5}, 0, dtype, 0.012)
+
+
+@pytest.mark.parametrize("name", ["NAdam", "RAdam", "Adamax", "Adadelta", "ASGD", "Rprop"])
+def test_element_wise_rules(benchmark, scale, name):
+    theirs = getattr(torch.optim, name)
+    makers = {
+        OURS: lambda p: getattr(ft, name)(p).step,
+        "torch foreach": lambda p: theirs(p, foreach=True).step,
+        "torch.compile": lambda p: compiled(theirs(p).step),
+    }
+    targets, traffic = {"torch foreach": 2, "torch.compile": 0.95, LIMIT: 0.9}, 28
+    traffic -= 8 * (name == "ASGD")  # it has one slot
+    run(benchmark, f"{name}, GPT-2 small", scale.shapes(GPT2), makers, targets, traffic)
+
+
+@pytest.mark.parametrize(("name", "target"), [("Adafactor", 2), ("Muon", 1)])
+def test_rules_with_phases(benchmark, scale, name, target):
+    matrices = [shape for shape in scale.shapes(GPT2[2:]) if len(shape) == 2]
+    makers = {OURS: ft, "torch": torch.optim}
+    makers = {who: lambda p, m=module: getattr(m, name)(p).step for who, module in makers.items()}
+    run(benchmark, f"{name}, GPT-2's matrices", matrices, makers, {BEST: target}, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("name", ["SparseAdam", "Adagrad"])
+@pytest.mark.parametrize(("rows", "width"), [(4096, 64), (53_248, 16)])
+def test_rows(benchmark, scale, name, rows, width):
+    height, rows = scale(10**6), scale(rows)
+    entries = sparse_steppers(name, height, rows, width, "cuda")
+    entries = {who: synchronised(entry) for who, entry in entries.items()}
+    case = f"`{name}`, {rows:,} rows of {height:,} × {width}, {torch.cuda.get_device_name()}"
+    race(benchmark, case, entries, {BEST: 2})
 
 
 def test_loader(benchmark, folder):

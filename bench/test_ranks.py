@@ -14,7 +14,7 @@ from tests.ranks import Ranks
 
 ONE, DDP = "one process", "torch DDP"
 DDP_STEPS = 300  # it is so much slower that it is timed on part of an epoch
-SEEDS = 3
+SEEDS = 2
 
 
 @cache
@@ -52,7 +52,7 @@ def run(benchmark, case, targets, rows, one, two, *job, **peers):
     entries = {ONE: lambda: one.run(epoch, *job), OURS: lambda: two.run(epoch, *job)}
     alone, together = (entry()[0] for entry in entries.values())
     assert together == pytest.approx(alone, 0.1)
-    race(benchmark, case, entries | peers, targets, rounds=5, rows=rows, whole_job=True)
+    race(benchmark, case, entries | peers, targets, rounds=5, rows=rows)
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +67,7 @@ def two():
         yield started
 
 
+@pytest.mark.whole_job(6)
 def test_dense(benchmark, folder, one, two):
     rows, job = len(fo.Dataset.open(folder)), (folder, [32, 64, 32, 1])
     two.run(ddp_agrees, *job, part := min(2000 * DDP_STEPS, rows))
@@ -75,6 +76,7 @@ def test_dense(benchmark, folder, one, two):
     run(benchmark, case, {ONE: 1.8, DDP: 10}, rows, one, two, *job, **{DDP: ddp})
 
 
+@pytest.mark.whole_job(7)
 def test_click(benchmark, scale, tmp_path, one, two):
     rows = len(clicks(tmp_path, scale(5_000_000), CLICK[0], 26, count := scale(10**5)))
     case = f"Two processes: click model, {rows:,} rows"

@@ -35,7 +35,7 @@ def fitted(folder, rows, dtype, epochs):
         (500_000, np.float32, 1, 8),
         (100_000, np.float64, 2, 8),
         (2000, np.float64, 20, None),
-        (200, np.float64, 100, None),
+        (200, np.float64, 100, 2),
     ],
 )
 def test_fit(benchmark, folder, rows, dtype, epochs, target):
@@ -47,7 +47,7 @@ def test_fit(benchmark, folder, rows, dtype, epochs, target):
     race(benchmark, case, entries, target and {BEST: target}, rounds=5)
 
 
-@pytest.mark.parametrize(("rows", "target"), [(500_000, 3), (1000, None), (1, None)])
+@pytest.mark.parametrize(("rows", "target"), [(500_000, 3), (1000, None), (1, 2)])
 def test_predict(benchmark, folder, rows, target):
     X, _, estimators = fitted(folder, max(rows, 5000), np.float32, 1)
     entries = {
@@ -55,7 +55,7 @@ def test_predict(benchmark, folder, rows, target):
         for name, e in estimators.items()
     }
     case = f"`predict`, {len(X[:rows]):,} rows of float32"
-    race(benchmark, case, entries, target and {BEST: target}, 3 if target else 100)
+    race(benchmark, case, entries, target and {BEST: target}, 3 if rows > 1000 else 100)
 
 
 def test_partial_fit(benchmark, folder):
@@ -64,7 +64,7 @@ def test_partial_fit(benchmark, folder):
         name: Entry(lambda e=e: e.partial_fit(X, y), spins_for=0.25)
         for name, e in estimators.items()
     }
-    race(benchmark, "`partial_fit`, 1,000 rows of float32", entries, repeat=20)
+    race(benchmark, "`partial_fit`, 1,000 rows of float32", entries, {BEST: 2}, 20)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -78,7 +78,9 @@ def test_convert(benchmark, table, tmp_path):
     assert len(fo.Dataset.open(out)) == rows
 
 
-@pytest.mark.parametrize("effort", ["default", "fast"])
+@pytest.mark.parametrize(
+    "effort", [pytest.param("default", marks=pytest.mark.whole_job(3)), "fast"]
+)
 def test_table_to_model(benchmark, table, tmp_path, effort):
     (path, rows), losses = table, {}
     command = CLI, "train", path, "--target", "y", "--out", tmp_path / "model", "--effort", effort
@@ -90,7 +92,9 @@ def test_table_to_model(benchmark, table, tmp_path, effort):
     }
     race(benchmark, "", entries, {BEST: 3}, rounds=1)
     reached = "held-out loss {ours:.3f}, LightGBM's {theirs:.3f}".format(**losses)
-    benchmark.extra_info["case"] = f"`train`, {rows:,} × 32, {effort} effort ({reached})"
+    benchmark.extra_info["case"] = (
+        f"From a CSV file of {rows:,} × 32 to a model, {effort} effort ({reached})"
+    )
 
 
 def test_wide_table(benchmark, scale, tmp_path):

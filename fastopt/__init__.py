@@ -86,7 +86,7 @@ __all__ = [
     "update",
 ]
 
-# Names load on first use: a data worker or `fastopt --help` need not wait for Numba.
+# Names load on first use: a data worker, or the command's help, need not wait for Numba.
 _MODULES = {"losses": "models.losses", "rules": "rules", "schedules": "schedules"}
 _HOMES = {
     "data.dataset": ("Dataset",),

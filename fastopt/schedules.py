@@ -24,8 +24,14 @@ def _inverse_time(lr: float, every: int, decay_rate: float, steps: int) -> float
 def inverse_time(lr: float, decay_rate: float = 1.0, every: int = 1) -> Schedule:
     """lr / (1 + decay_rate·epoch)
 
-    >>> [round(inverse_time(0.2, every=10)(steps), 4) for steps in (9, 10, 20, 30)]
-    [0.2, 0.1, 0.0667, 0.05]
+    Args:
+        lr: The first rate.
+        decay_rate: How fast it falls.
+        every: The steps in an epoch, such as `len(loader)`.
+
+    Examples:
+        >>> [round(inverse_time(0.2, every=10)(steps), 4) for steps in (9, 10, 20, 30)]
+        [0.2, 0.1, 0.0667, 0.05]
     """
     return _by_epoch(_inverse_time, lr, every, NON_NEGATIVE.check("decay_rate", decay_rate))
 
@@ -35,7 +41,13 @@ def _exponential(lr: float, every: int, rate: float, steps: int) -> float:
 
 
 def exponential(lr: float, decay_rate: float = 0.95, every: int = 1) -> Schedule:
-    """lr · decay_rate^epoch"""
+    """lr · decay_rate^epoch
+
+    Args:
+        lr: The first rate.
+        decay_rate: The factor for each epoch.
+        every: The steps in an epoch, such as `len(loader)`.
+    """
     return _by_epoch(_exponential, lr, every, UP_TO_ONE.check("decay_rate", decay_rate))
 
 
@@ -44,12 +56,24 @@ def _inverse_sqrt(lr: float, every: int, steps: int) -> float:
 
 
 def inverse_sqrt(lr: float, every: int = 1) -> Schedule:
-    """lr / √(epoch + 1)"""
+    """lr / √(epoch + 1)
+
+    Args:
+        lr: The first rate.
+        every: The steps in an epoch, such as `len(loader)`.
+    """
     return _by_epoch(_inverse_sqrt, lr, every)
 
 
 def staircase(lr: float, decay_rate: float = 0.5, *, epochs: int, every: int = 1) -> Schedule:
-    """Multiplies the rate by `decay_rate` after each `epochs` epochs."""
+    """Multiplies the rate by `decay_rate` after each `epochs` epochs.
+
+    Args:
+        lr: The first rate.
+        decay_rate: The factor for each stair.
+        epochs: The length of a stair.
+        every: The steps in an epoch, such as `len(loader)`.
+    """
     return exponential(lr, decay_rate, whole("epochs", epochs, 1) * whole("every", every, 1))
 
 
@@ -59,7 +83,17 @@ def _cosine(lr: float, every: int, epochs: int, final_lr: float, steps: int) -> 
 
 
 def cosine(lr: float, epochs: int, final_lr: float = 0.0, every: int = 1) -> Schedule:
-    """Half a cosine from `lr` to `final_lr`, reached after `epochs` epochs and then kept."""
+    """Half a cosine from `lr` to `final_lr`.
+
+    Loshchilov and Hutter (2017), [SGDR: Stochastic Gradient Descent with Warm
+    Restarts](https://arxiv.org/abs/1608.03983).
+
+    Args:
+        lr: The first rate.
+        epochs: How long it falls.
+        final_lr: The rate from then on.
+        every: The steps in an epoch, such as `len(loader)`.
+    """
     shape = whole("epochs", epochs, 1), NON_NEGATIVE.check("final_lr", final_lr)
     return _by_epoch(_cosine, lr, every, *shape)
 
@@ -69,10 +103,15 @@ def _warmup(schedule: Schedule, length: int, steps: int) -> float:
 
 
 def warmup(schedule: Schedule | float, steps: int) -> Schedule:
-    """Rise linearly to the first rate of `schedule` over `steps` steps, then start it.
+    """Rise linearly to the first rate of a schedule, then start it.
 
-    >>> [warmup(1.0, steps=4)(steps) for steps in range(5)]
-    [0.25, 0.5, 0.75, 1.0, 1.0]
+    Args:
+        schedule: A schedule, or a constant rate.
+        steps: How long the rise takes.
+
+    Examples:
+        >>> [warmup(1.0, steps=4)(steps) for steps in range(5)]
+        [0.25, 0.5, 0.75, 1.0, 1.0]
     """
     after = schedule if callable(schedule) else exponential(schedule, 1.0)
     return partial(_warmup, after, whole("steps", steps, 0))

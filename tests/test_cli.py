@@ -1,6 +1,9 @@
 import json
 import os
+import re
 import signal
+from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,6 +19,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fastopt as fo
 from fastopt.cli import arguments
+from fastopt.support import storage
 from fastopt.tables import recipe
 from tests.flights import read_flights
 
@@ -190,3 +194,56 @@ def test_defaults_beat_a_pipeline_on_the_flights(cli):
     known = flights.drop(columns=["arr_delay", "arr_time", "air_time", "dep_time", "dep_delay"])
     ours, theirs = held_out_errors(cli, known.assign(target=(flights.arr_delay > 15) * 1), 0)
     assert ours < theirs
+
+
+def test_compare_needs_no_data_and_races_betas_and_schedules(cli):
+    raced = "--optimizers sgd,momentum --betas 0,0.9 --schedules constant,exponential"
+    rows = json.loads(cli(f"compare {raced} --decay-rate 0.1 --lrs 0.1 --epochs 2 --json"))
+    losses = {(row["optimizer"], row.get("beta"), row["schedule"]): row["loss"] for row in rows}
+    assert len(rows) == len(losses) == 6
+    assert losses["momentum", 0, "constant"] == pytest.approx(losses["sgd", None, "constant"], 1e-3)
+    assert losses["momentum", 0.9, "constant"] != losses["momentum", 0, "constant"]
+    assert losses["sgd", None, "exponential"] > losses["sgd", None, "constant"]
+    assert "Network 32-64-32-1 with relu, epochs 2" in cli.errors
+
+
+def test_compare_advises_and_takes_whole_batches(cli):
+    printed = cli("compare --optimizers sgd --lrs 0.1,1e9 --batch-sizes all --epochs 3")
+    assert "90,000" in printed
+    assert "Its steps were too long: try --lrs 1e+08,1e+07" in printed
+    assert "have a beta" in cli("compare --optimizers sgd --betas 0.5", 1)
+    assert "need a table" in cli("compare --target y", 1)
+
+
+@pytest.mark.parametrize("command", ["--threads 1 demo --rows 99", "demo --rows 99 --threads 1"])
+def test_threads(cli, command):
+    assert "on 1 thread" in cli(command)
+
+
+def test_version(cli, capfd):
+    with pytest.raises(SystemExit):
+        cli("--version")
+    assert capfd.readouterr().out == f"fastopt {version('fastopt')}\n"
+
+
+def test_python_is_told_of_keywords_and_not_of_flags(cli, houses):
+    assert "give --target" in cli("train houses.csv", 1)
+    with pytest.raises(ValueError, match=r"give target=$"):
+        fo.fit_table("houses.csv")
+    package = Path(fo.__file__).parent
+    library = [path for path in package.rglob("*.py") if path.parent.name != "cli"]
+    naming = {path.name for path in library if re.search(r"[ \"]--[a-z]", path.read_text())}
+    assert not naming
+
+
+def test_being_terminated_saves_as_ctrl_c_does(cli, houses, monkeypatch):
+    add_steps = fo.History.add_steps
+
+    def terminated(history, losses):
+        add_steps(history, losses)
+        if history.steps > 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(fo.History, "add_steps", terminated)
+    cli("train houses.csv --target price --out m", 130)
+    assert storage.read(Path("m.checkpoint"))["optimizer"]["steps"] > 1

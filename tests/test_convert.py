@@ -94,7 +94,7 @@ def test_gzip_parquet_frames_encodings_and_several_files(convert, tmp_path):
     assert_same(convert(FRAME.to_parquet(), name="t.parquet"), expected)
     assert_same(convert(FRAME), expected)
     for encoding in ("latin-1", "utf-16"):
-        with pytest.raises(ValueError, match="--encoding"):
+        with pytest.raises(ValueError, match="encoding='cp1252'"):
             convert(CLEAN.encode(encoding))
         assert_same(convert(CLEAN.encode(encoding), encoding=encoding), expected)
     (parts := tmp_path / "parts").mkdir()
@@ -119,7 +119,7 @@ def test_a_column_that_changes_a_million_rows_in(convert):
     assert len(data) == 1_000_001
     assert data[-1][0][0] * column["spread"] + column["center"] == pytest.approx(2.5, abs=1e-4)
     with pytest.raises(
-        ValueError, match=r"'unknown' in column 'x', data row 1000001.*--missing.*--text"
+        ValueError, match=r"'unknown' in column 'x', data row 1000001.*missing=.*text="
     ):
         convert(long_table("unknown,1,1"))
     assert (
@@ -146,20 +146,20 @@ def test_a_column_that_changes_a_million_rows_in(convert):
         (CLEAN + '1,1,x,2020-01-01,True,1,"a\n', {}, "line 62 .* quote that is never closed"),
         (CLEAN.encode() + b"1,1,\xe9,2020-01-01,True,1,a\n", {}, "not utf-8 text .see line 62"),
         (CLEAN + "1,interrupted,x\n", {}, "line 62 .* 3 fields"),
-        ("gr\xf6\xdfe,label\n1,0\n".encode("latin-1"), {}, "not utf-8 text.*--encoding"),
+        ("gr\xf6\xdfe,label\n1,0\n".encode("latin-1"), {}, "not utf-8 text.*encoding="),
         (CLEAN, {"encoding": "klingon"}, "no text encoding"),
         ("", {}, "is empty"),
         (CLEAN + "1,inf,x,2020-01-01,True,1,a\n", {}, "'income' .* is inf in data row 61"),
-        ("d,label\n01/02/2024,0\n03/04/2024,1\n", {}, "two ways: give --date-format"),
-        ("x;label\n1,234;0\n5,678;1\n", {}, "'1,234' .* two ways.*--decimal"),
-        ('s,label\n"3,5","4,364"\n"1,2","5,000"\n', {}, "'4,364' .* two ways.*--decimal"),
+        ("d,label\n01/02/2024,0\n03/04/2024,1\n", {}, "two ways: give date_format="),
+        ("x;label\n1,234;0\n5,678;1\n", {}, "'1,234' .* two ways.*decimal="),
+        ('s,label\n"3,5","4,364"\n"1,2","5,000"\n', {}, "'4,364' .* two ways.*decimal="),
         ("d,label\n01/02/2024,0\n13/04/2024,1\n", {"date_format": "%m/%d/%Y"}, "'13/04/2024'"),
         ("x,x,label\n1,2,0\n", {}, "2 columns named 'x'"),
         ("x,label\n1,a\n2,a\n", {}, "only one value"),
         ("x,label\n", {}, "no values"),
         ("x,label\n1,0\n1,1\n", {}, "no column but the target"),
         (CLEAN, {"task": "regression"}, "holds text"),
-        (pd.DataFrame({"x": [[1], [2]], "label": [0, 1]}), {}, "column 'x' .* --drop"),
+        (pd.DataFrame({"x": [[1], [2]], "label": [0, 1]}), {}, "column 'x' .* drop="),
     ],
     ids=lambda value: value[-25:] if isinstance(value, str) else "",
 )

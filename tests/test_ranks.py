@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -351,9 +352,36 @@ def test_a_table_is_converted_once_and_gives_one_model(ranks, tmp_path, rows, ho
     assert os.listdir(tmp_path) == ["model0.safetensors"]
 
 
+def exact_table(rank, size):
+    data = fo.Dataset(*next(make_chunks(6000)))
+    options = {"effort": "fast", "epochs": 2}
+    ours = fo.fit_table(data, batch_size=100, sync_every=1, **options)
+    alone = fo.fit_table(data, batch_size=100 * size, distributed=False, **options)
+    assert_allclose(ours.predict_proba(data), alone.predict_proba(data), atol=2e-3)
+    with pytest.raises(ValueError, match="disagree on the seed"):
+        fo.fit_table(data, seed=rank)
+
+
+def test_a_table_with_a_sync_at_every_step_gives_one_process_model(ranks):
+    ranks.run(exact_table)
+
+
 def test_shards_of_a_table_are_refused(ranks, tmp_path):
     with pytest.raises(RuntimeError, match="disagree on the table"):
         ranks.run(table_model, tmp_path, 9000, "shards")
+
+
+def comes_late(rank, size):
+    model, train, _ = problem()
+    time.sleep(7 * rank)
+    with warnings.catch_warnings(record=True) as caught:
+        fo.fit(model, fo.SGD(model.params), fo.Loader(train, rank=rank, world_size=size))
+    return any("still waiting for the other ranks" in str(each.message) for each in caught)
+
+
+def test_a_rank_that_waits_for_another_says_so():
+    with Ranks(2, FASTOPT_RANK_TIMEOUT=4) as ranks:
+        assert ranks.run(comes_late)[0]
 
 
 def slow_but_alive(rank, size):

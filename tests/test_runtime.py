@@ -241,6 +241,24 @@ def test_a_damaged_cache_file_is_made_again(python, tmp_path, ending, kept):
     )
 
 
+def test_a_filled_cache_serves_where_nothing_can_be_written(python, cli):
+    cli("compile --optimizers adam --dtype float32")
+    program = """
+        from numba.core import caching, event
+        def refuse(self):
+            raise PermissionError
+        caching._CacheLocator.ensure_cache_path = refuse
+        with event.install_recorder("numba:compile") as compilations:
+            X = np.ones((9, 3))
+            model = fo.MLP([3, 4, 1], "poisson", "gelu", dropout=0.1)
+            optimizer = fo.Adam(model.params, clip_norm=1, ema=0.9)
+            data = fo.Dataset(X, X[:, 0])
+            fo.fit(model, optimizer, fo.Loader(data), validation=data)
+        print(len(compilations.buffer))
+    """
+    assert python(program) == "0"
+
+
 def test_with_no_writable_cache_folder(python):
     only = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     assert python(STEP.format("f", "SGD"), NUMBA_CACHE_DIR="/dev/null/cache", **only) == "-1.0"

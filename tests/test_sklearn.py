@@ -261,3 +261,26 @@ def test_a_strong_penalty_on_rare_sparse_columns_does_not_stop_training(rng):
     fitted = MLPClassifier((8,), alpha=1.0, max_iter=60, random_state=0).fit(X, y)
     assert np.all(np.diff(fitted.loss_curve_) < 0.002)
     assert not fitted.coefs_[0][-9:].any()
+
+
+def test_repeated_calls_are_checked_as_the_first_was(rng):
+    frame = pd.DataFrame(rng.standard_normal((50, 3)), columns=["a", "b", "c"])
+    y = (frame.a > 0).to_numpy()
+    estimator = fastopt.sklearn.MLPClassifier(4).partial_fit(frame, y, classes=[False, True])
+    with pytest.warns(UserWarning, match="feature names"):
+        assert_array_equal(
+            estimator.predict_proba(frame.to_numpy()), estimator.predict_proba(frame)
+        )
+    for bad, message in (
+        (frame[["b", "a", "c"]], "same order"),
+        (frame.assign(c=np.nan), "NaN"),
+        (frame.assign(c="text"), "convert string"),
+        (frame[:0], "0 sample"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            estimator.predict(bad)
+        with pytest.raises(ValueError, match=message):
+            estimator.partial_fit(bad, y[: len(bad)])
+    estimator.alpha = -1
+    with pytest.raises(ValueError, match="'alpha' parameter"):
+        estimator.partial_fit(frame, y)

@@ -53,7 +53,7 @@ def users(numbers):
 
 def test_an_identifier_does_not_count_towards_the_limit_on_texts(convert, few_texts):
     assert "left out" in convert(users(np.arange(200_000))).metadata["report"]["user"]
-    with pytest.raises(ValueError, match=r"over 150,000 distinct values.*'user'.*--drop"):
+    with pytest.raises(ValueError, match=r"over 150,000 distinct values.*'user'.*drop="):
         convert(users(np.arange(400_000) // 2))
 
 

@@ -7,7 +7,9 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
+import fastopt as fo
 from fastopt.cli.arguments import make_parser
+from fastopt.support.options import as_flags
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,10 +17,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Being terminated unwinds as Ctrl-C does, and so leaves no temporary folder behind.
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), as_flags():
             warnings.showwarning = lambda message, *_, **__: print(
                 f"fastopt {args.command}: warning: {message}", file=sys.stderr
             )
+            if args.threads:
+                fo.set_num_threads(args.threads)
             import_module(f"fastopt.cli.{args.command}").run(args)
     except BrokenPipeError:  # the reader, such as head, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -12,7 +12,7 @@ from fastopt.tables.training import checkpoint_of
 from fastopt.train.ranks import launched
 
 _OWN = "time group loss init validation out resume plot"
-_OWN += " optimizer lr batch_size patience members dropout sync_every"
+_OWN += " optimizer lr beta batch_size patience members dropout sync_every"
 
 
 def run(args: Namespace) -> None:

@@ -65,14 +65,19 @@ def through(source: Source, program: Program | None, dtype: Any = "f") -> Source
 
 
 class Dataset:
-    """Arrays, memory maps or .npy paths with the same number of rows. They are not copied.
+    """Arrays with the same number of rows, used in place. Index it to get rows of each.
 
-    `ids` are whole numbers, (rows, fields), for a model's embeddings. They come last in each batch,
-    and with them the first array may be None. It may be a SciPy sparse matrix, which is copied.
+    Args:
+        *arrays: Arrays, memory maps or .npy paths: for `fit`, features, targets and perhaps sample
+            weights. The first may be a SciPy sparse matrix, which is copied, or None if there are
+            ids.
+        ids: Whole numbers of shape (rows, fields), for a model's embeddings. They come last in each
+            batch.
 
-    >>> train, held_out = Dataset(np.arange(10), np.arange(10) % 2).split(0.2, shuffle=False)
-    >>> held_out[:]
-    (array([8, 9]), array([0, 1]))
+    Examples:
+        >>> train, held_out = Dataset(np.arange(10), np.arange(10) % 2).split(0.2, shuffle=False)
+        >>> held_out[:]
+        (array([8, 9]), array([0, 1]))
     """
 
     sources = Fixed[tuple[Source, ...]]()
@@ -137,7 +142,11 @@ class Dataset:
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Dataset":
-        """Map a folder made by `save` or `write`."""
+        """Map a stored dataset.
+
+        Args:
+            folder: One that `save`, `write` or `convert` made.
+        """
         manifest = read_manifest(folder)
         try:
             arrays: list[Any] = [Path(folder, name) for name in manifest["arrays"]]
@@ -170,15 +179,26 @@ class Dataset:
         metadata: Mapping[str, Any] | None = None,
         encoding: dict[str, Any] | None = None,
     ) -> "Dataset":
-        """Store chunks such as (X, y) one after another, holding one at a time, and open them.
+        """Store more rows than fit in memory, and open them.
 
-        With `ids`, the last array of each chunk holds ids.
+        Args:
+            folder: Where to store them.
+            chunks: Tuples of arrays, such as (X, y). Only one is held at a time.
+            ids: Whether the last array of each chunk holds ids.
+            overwrite: Replace the dataset in a folder that is not empty.
+            metadata: Notes of your own, which JSON can hold.
+            encoding: That of the converted table that the rows come from.
         """
         write_folder(folder, chunks, overwrite, metadata, encoding, ids)
         return cls.open(folder)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> "Dataset":
-        """Store these rows in a folder, and open it."""
+        """Store these rows in a folder, and open it.
+
+        Args:
+            folder: Where to store them.
+            overwrite: Replace the dataset in a folder that is not empty.
+        """
         described = self.metadata, self.encoding, self.has_ids, self.has_cells
         write_folder(folder, self.stored().chunks(), overwrite, *described)
         return self.open(folder)
@@ -263,9 +283,12 @@ class Dataset:
     def split(
         self, held_out: float, seed: int = 0, shuffle: bool = True
     ) -> tuple["Dataset", "Dataset"]:
-        """(the rest, the held-out rows). `held_out` is a fraction, or an integer count of rows.
+        """Return the rest and the held-out rows. Neither copies any data.
 
-        With `shuffle=False` the last rows are held out. Neither part copies any data.
+        Args:
+            held_out: A fraction of the rows, or an integer count.
+            seed: Chooses the rows.
+            shuffle: False holds out the last rows.
         """
         if isinstance(held_out, int | np.integer):
             count = int(held_out)

@@ -14,6 +14,7 @@ import numpy as np
 from fastopt.data.sparse import is_sparse, stored_parts
 from fastopt.support import storage
 from fastopt.support.atomic import PARTIAL, claimed, replacing, sweep
+from fastopt.support.options import option
 
 MANIFEST = "dataset.json"
 FORMAT = "fastopt dataset"
@@ -76,7 +77,9 @@ def check_target(folder: Path, overwrite: bool, own_writes: int = 0) -> None:
     if _writers(folder) > own_writes:
         raise FileExistsError(f"another dataset is being written to {folder}")
     if not overwrite and any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        raise FileExistsError(f"{folder} is not empty: choose another folder, or ask to overwrite")
+        raise FileExistsError(
+            f"{folder} is not empty: choose another folder, or give {option('overwrite', True)}"
+        )
     _live_files(folder)
 
 

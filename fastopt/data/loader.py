@@ -33,18 +33,29 @@ class Cursor:
 
 
 class Loader:
-    """Each loop yields the next epoch, as tuples with one array for each of the dataset's.
+    """A dataset as mini-batches. Each loop yields the next epoch, as tuples with one array for
+    each of the dataset's.
 
-    Batches are the caller's to keep. `batch_size` is per rank. Ranks are padded to equal length
-    with rows from the start of the epoch; only `drop_last` drops rows. With `device="cuda"`,
-    batches are torch tensors if the program has imported torch, and otherwise CuPy arrays.
+    Args:
+        dataset: The rows.
+        batch_size: Rows in a batch, for each rank. The short last batch is kept.
+        shuffle: "rows" is a true shuffle. "blocks" reads large blocks in random order and shuffles
+            within a window of them. True chooses blocks only for files that cannot stay in memory.
+            False keeps the order.
+        seed: With the epoch, it fixes the order.
+        drop_last: Drop the rows that do not fill a batch on every rank.
+        rank: The number of this process, from 0.
+        world_size: How many processes share the rows. They are padded to equal length with rows
+            from the epoch's start; `fit` skips those.
+        device: With "cuda", batches are torch tensors if the program has imported torch, and
+            otherwise CuPy arrays.
+        buffer_bytes: The window of "blocks": by default 128 MiB, or a tenth of the memory allowed
+            if that is less.
 
-    `shuffle="rows"` is a true shuffle. `"blocks"` reads large blocks in random order and shuffles
-    within `buffer_bytes` of them. True chooses blocks only for files that cannot stay in memory.
-
-    >>> loader = Loader(Dataset(range(5)), batch_size=2, shuffle=False)
-    >>> [xb.tolist() for (xb,) in loader]
-    [[0, 1], [2, 3], [4]]
+    Examples:
+        >>> loader = Loader(Dataset(range(5)), batch_size=2, shuffle=False)
+        >>> [xb.tolist() for (xb,) in loader]
+        [[0, 1], [2, 3], [4]]
     """
 
     dataset = Fixed[Dataset]()
@@ -229,7 +240,11 @@ class Loader:
         return {"version": STATE_VERSION, **place, **self._layout()}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Make the next loop carry on exactly where `saved` was taken."""
+        """Make the next loop carry on exactly where a state was taken.
+
+        Args:
+            saved: What `state_dict` returned.
+        """
         if not isinstance(saved, Mapping) or saved.get("version") not in (1, STATE_VERSION):
             raise ValueError(f"this is not a fastopt loader state of version 1 to {STATE_VERSION}")
         for name, value in self._layout().items():

@@ -41,6 +41,7 @@ def sgd(
     ema: Any = None,
     state_dtype: Any = None,
 ) -> Optimizer:
+    """`optax.sgd`, by the rule of [`fastopt.SGD`][]."""
     if accumulator_dtype is not None:
         if dtype_name(accumulator_dtype) not in ("float32", "bfloat16"):
             raise ValueError(
@@ -65,6 +66,7 @@ def rmsprop(
     ema: Any = None,
     state_dtype: Any = None,
 ) -> Optimizer:
+    """`optax.rmsprop`, by the rule of [`fastopt.RMSprop`][]."""
     own = _momentum(momentum, nesterov) | {"alpha": decay, "lr_inside": True}
     own |= {"eps": 0.0, "eps_root": eps} if eps_in_sqrt else {}
     return _made(
@@ -82,6 +84,7 @@ def adagrad(
     state_dtype: Any = None,
 ) -> Optimizer:
     # An ε inside the root is only a larger start. The least one keeps 0/0 away.
+    """`optax.adagrad`, by the rule of [`fastopt.Adagrad`][]."""
     own = {"initial_accumulator_value": initial_accumulator_value + eps, "eps": 1e-30}
     return _made(rules.adagrad, locals(), own, counted=False)
 
@@ -115,6 +118,7 @@ def adam(
     ema: Any = None,
     state_dtype: Any = None,
 ) -> Optimizer:
+    """`optax.adam`, by the rule of [`fastopt.Adam`][]."""
     return _made(rules.adam, locals())
 
 
@@ -133,6 +137,7 @@ def adamw(
     ema: Any = None,
     state_dtype: Any = None,
 ) -> Optimizer:
+    """`optax.adamw`, by the rule of [`fastopt.AdamW`][]."""
     return _made(rules.adamw, locals())
 
 
@@ -152,6 +157,7 @@ def radam(
     ema: Any = None,
     state_dtype: Any = None,
 ) -> Optimizer:
+    """`optax.radam`, by the rule of [`fastopt.RAdam`][]."""
     return _made(rules.radam, locals(), {"eps_uncorrected": False})
 
 
@@ -165,6 +171,7 @@ def adamax(
     ema: Any = None,
     state_dtype: Any = None,
 ) -> Optimizer:
+    """`optax.adamax`, by the rule of [`fastopt.Adamax`][]."""
     return _made(rules.adamax, locals())
 
 
@@ -180,6 +187,7 @@ def adamaxw(
     ema: Any = None,
     state_dtype: Any = None,
 ) -> Optimizer:
+    """`optax.adamaxw`, by the rule of [`fastopt.Adamax`][]."""
     return _made(rules.adamax, locals(), {"decoupled_weight_decay": True})
 
 
@@ -195,6 +203,7 @@ def lion(
     ema: Any = None,
     state_dtype: Any = None,
 ) -> Optimizer:
+    """`optax.lion`, by the rule of [`fastopt.Lion`][]."""
     return _made(rules.lion, locals())
 
 
@@ -225,7 +234,7 @@ def asgd(
     ema: Any = None,
     state_dtype: Any = None,
 ) -> Optimizer:
-    """See `fastopt.ASGD`."""
+    """See [`fastopt.ASGD`][]."""
     return _made(rules.asgd, locals())
 
 
@@ -243,5 +252,5 @@ def schedule_free_adamw(
     ema: Any = None,
     state_dtype: Any = None,
 ) -> Optimizer:
-    """See `fastopt.ScheduleFreeAdamW`."""
+    """See [`fastopt.ScheduleFreeAdamW`][]."""
     return _made(rules.schedule_free_adamw, locals())

@@ -36,10 +36,13 @@ def varies(value: Any) -> bool:
 
 
 class Optimizer(optax.GradientTransformationExtraArgs):
-    """`Optimizer(rule, learning_rate, settings)` has Optax's `init` and `update`, and `step`.
+    """Any element-wise rule, with Optax's `init` and `update`, and the faster `step`.
 
-    The settings are those of `fastopt.Optimizer`. `mask`, a pytree prefix of booleans or a
-    function giving one, marks what decays.
+    Args:
+        rule: One of `fastopt.rules`, or your own.
+        learning_rate: A number, an array or a function of the count.
+        settings: Those of `fastopt.Optimizer`, as a dict.
+        mask: What decays: a pytree prefix of booleans, or a function that gives one.
     """
 
     __slots__ = ()
@@ -51,11 +54,22 @@ class Optimizer(optax.GradientTransformationExtraArgs):
         return super().__new__(cls, steps.init, steps.update)
 
     def step(self, params: Any, grads: Any, state: State) -> tuple[Any, State]:
-        """The new parameters and state. To update in place, call it under `jit` and donate both."""
+        """The new parameters and state. To update in place, call it under `jit` and donate both.
+
+        Args:
+            params: A pytree of arrays.
+            grads: One like it.
+            state: From `init`, or from the last step.
+        """
         return self.init.__self__.run(params, grads, state, gives_change=False)
 
     def averaged(self, params: Any, state: State) -> Any:
-        """The average of `ema`, or else the rule's own, in the parameters' dtypes."""
+        """The average of `ema`, or else the rule's own, in the parameters' dtypes.
+
+        Args:
+            params: The current parameters.
+            state: The current state.
+        """
         return self.init.__self__.averaged(params, state)
 
 

@@ -69,12 +69,18 @@ def ewma(
 ) -> np.ndarray:
     """Vₜ = β·Vₜ₋₁ + (1−β)·θₜ from V₀ = 0, which spans about 1/(1−β) samples.
 
-    With `bias_correction` the result is Vₜ/(1−βᵗ); the recurrence keeps the uncorrected value.
     Sums are float64. The result is float32 for float32 input, and float64 for any other.
-    A gap (NaN, infinity, None or a masked value) is skipped, and gets the last result.
 
-    >>> ewma([40, 39], beta=0.98).round(4)
-    array([40.    , 39.4949])
+    Args:
+        series: The samples θ. A gap (NaN, infinity, None or a masked value) is skipped and gets the
+            last result, as with pandas' `ewm(alpha=1 - beta).mean()`.
+        beta: β, from 0 to below 1.
+        bias_correction: Return Vₜ/(1−βᵗ). The recurrence keeps the uncorrected value.
+        axis: The axis along which time runs.
+
+    Examples:
+        >>> ewma([40, 39], beta=0.98).round(4)
+        array([40.    , 39.4949])
     """
     beta = BELOW_ONE.check("beta", beta)
     plain = type(series) is np.ndarray and series.dtype != object

@@ -18,11 +18,18 @@ from fastopt.support.scalar import fresh_scalar
 
 @dataclass(frozen=True, repr=False)
 class Activation(Declaration, Layer):
-    """Two functions of one number, which Numba compiles: `value(z)` and its derivative `slope(z)`.
+    """Two functions of one number, which Numba compiles.
 
-    They are compiled side by side, so what they share is worked out once. `one_sided` says that
-    negative inputs give about zero, which calls for larger initial weights. The slope is checked
-    against the value, unless `exact` is false.
+    They are compiled side by side, so what they share is worked out once.
+
+    Args:
+        name: What messages and saved models call it.
+        value: `value(z)`.
+        slope: `slope(z)`, its derivative.
+        exact: False says that the slope is meant to differ from the derivative, so it is not
+            checked.
+        one_sided: Whether negative inputs give about zero, as with ReLU. That calls for larger
+            initial weights.
     """
 
     one_sided: bool = False

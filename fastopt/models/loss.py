@@ -48,13 +48,22 @@ def _declared_settings(value: Callable[..., float]) -> dict[str, tuple[float, Ra
 class Loss(Declaration):
     """Functions of one score z and its target y, which Numba compiles.
 
-    value(z, y, *settings), and slope(z, y, *settings), its derivative by z. They are compiled side
-        by side, so what they share is worked out once. The settings are the further arguments of
-        `value`, with their defaults; calling a loss gives a copy with others.
-    link(z): the prediction that a score stands for. With labels, it is the chance of a 1.
-    accepts(y): whether a target is valid. `needs` says the same in words, for the error.
-    task: "regression", or "labels" from 0 to 1. It decides the predictions and the metrics.
-    exact: if false, the slope is not checked against the value.
+    They are compiled side by side, so what they share is worked out once.
+
+    Args:
+        name: What messages and saved models call it.
+        value: `value(z, y, *settings)`. Its further arguments, each with a default, are the
+            settings. Calling a loss gives a copy with others.
+        slope: `slope(z, y, *settings)`, the derivative by z.
+        exact: False says that the slope is meant to differ from the derivative, so it is not
+            checked.
+        link: `link(z)` is the prediction that a score stands for. With labels, it is the chance of
+            a 1.
+        accepts: `accepts(y)` says whether a target is valid.
+        needs: The same in words, for the error.
+        task: "regression", or "labels" from 0 to 1, where a score above 0 means 1. It decides the
+            predictions and the metrics.
+        settings: Their values in order, if not the defaults.
     """
 
     _: KW_ONLY

@@ -38,19 +38,27 @@ def _of_the_network(name: str, doc: str) -> Any:
 
 
 class MLP:
-    """`sizes` runs from inputs to outputs; two sizes make a linear model.
+    """A stack of dense layers: a linear model, or a multi-layer perceptron. Its settings are
+    fixed once it is made.
 
-    `loss` and `activation` are names, or a `Loss` and an `Activation`. Losses are means over rows
-    and outputs, as in torch. "logistic" takes a label in [0, 1] for each output, "softmax" one
-    integer class, and the others a number for each output.
-
-    dropout: the share of each hidden layer's values that training zeroes.
-    input_scale: learn a factor for each input.
-    members: train this many networks side by side, and predict from the mean of their scores.
-    embeddings: (count, width) for each field of a dataset's `ids`. Each id picks a row of learnt
-        values, which join the inputs; `sizes[0]` does not count them.
-    numeric_embeddings: (pieces, width). Each input also gives `width` values, which are learnt
-        piecewise-linear functions of it. A third number limits that to the first so many inputs.
+    Args:
+        sizes: The widths from inputs to outputs. Two sizes make a linear model.
+        loss: What training makes small: "logistic", "softmax", "squared", "huber", "quantile",
+            "poisson", "gamma" or a `Loss`.
+        activation: What follows each hidden layer: "relu", "silu", "gelu" (the exact form), "tanh",
+            "logistic", "identity" or an `Activation`.
+        dtype: "float32" or "float64". Data of any real dtype is converted as it is read.
+        seed: Chooses the initial weights and dropout's masks.
+        dropout: The share of each hidden layer's values that a training step zeroes (Srivastava et
+            al., 2014).
+        input_scale: Learn a factor for each input. Each starts at 1.
+        members: Train this many networks, up to 1,024, in one pass over the data, and predict from
+            the mean of their scores.
+        embeddings: (count, width) for each field of a dataset's `ids`. Each id picks a row of
+            learnt values, which join the inputs; `sizes[0]` does not count them.
+        numeric_embeddings: (pieces, width). Each input also gives `width` values, which are learnt
+            piecewise-linear functions of it (Gorishniy et al., 2022). A third number limits that to
+            the first so many inputs.
     """
 
     sizes = Fixed[tuple[int, ...]]()
@@ -116,6 +124,9 @@ class MLP:
         """From now on, centre and scale inputs by the mean and spread that they have in `data`.
 
         Numeric embeddings that have no knots yet take them from it too.
+
+        Args:
+            data: A dataset, or an array of features.
         """
         standardize(self._network, data)
 
@@ -126,7 +137,13 @@ class MLP:
 
         Any loader's batch can be passed as it is, even (X, y, ids). The gradient of an embedding,
         and of the weights of sparse features, is `Rows`.
-        A model with dropout needs the number of the `step`, which chooses the masks.
+
+        Args:
+            X: Features.
+            y: Targets.
+            weights: A weight for each row.
+            ids: For embeddings.
+            step: The number of the step, which chooses dropout's masks. Only dropout needs it.
         """
         network = self._network
         if step is None and self.dropout:
@@ -148,6 +165,11 @@ class MLP:
 
         A model of a table also takes a table. That adds average precision, and under names such as
         "baseline_loss" what a constant would score.
+
+        Args:
+            data: A dataset with targets, or a table.
+            class_weight: As for `fit`.
+            **reading: Options for reading a table, as for `convert`.
         """
         network = self._network
         if network.recipe or (network.encoding and _is_table(data)):
@@ -156,19 +178,32 @@ class MLP:
         return evaluation.metrics_of(network, data, weighting)
 
     def importance(self, table: Any, seed: int = 0, **reading: Any) -> dict[str, float]:
-        """For each column, largest first: how much the loss rises when its values are shuffled."""
+        """For each column, largest first: how much the loss rises when its values are shuffled.
+
+        Args:
+            table: Rows with targets, which the model was not trained on.
+            seed: Chooses the shuffles.
+            **reading: Options for reading a table, as for `convert`.
+        """
         return service("importance")(self._network, table, seed, reading)
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Write an ONNX file, with an input for each column of the table. It needs `onnx`."""
+        """Write an ONNX file, with an input for each column of the table. It needs `onnx`.
+
+        Args:
+            path: The file to write.
+        """
         service("export")(self._network, path)
 
     def predict(self, X: Any = None, ids: Any = None, **reading: Any) -> np.ndarray:
-        """Labels or values for an array, a .npy path or a dataset: (rows,) for one output.
+        """A label or a value for each row: of shape (rows,), or (rows, k) if a row has k
+        targets.
 
-        Embeddings need `ids`, unless the dataset has them. A model of a table also takes table
-        files, a data frame, a dict or a list of dicts, and then returns the table's own labels.
-        `reading` is as for `convert`.
+        Args:
+            X: An array, a .npy path or a dataset. A model of a table also takes table files, a data
+                frame, a dict or a list of dicts, and then returns the table's own labels.
+            ids: For embeddings, unless `X` is a dataset that has them.
+            **reading: Options for reading a table, as for `convert`.
         """
         network = self._network
         if network.encoding and _is_table(X):
@@ -176,7 +211,13 @@ class MLP:
         return evaluation.predictions(network, self._inputs(X, ids))
 
     def predict_proba(self, X: Any = None, ids: Any = None, **reading: Any) -> np.ndarray:
-        """A column for each class. With several logistic outputs, each one's chance of a 1."""
+        """A column for each class. With several logistic outputs, each one's chance of a 1.
+
+        Args:
+            X: As for `predict`.
+            ids: For embeddings, unless `X` is a dataset that has them.
+            **reading: Options for reading a table, as for `convert`.
+        """
         network = self._network
         if not (network.task.has_labels and network.loss.has_link):
             raise ValueError(f"a model with the {self.loss} loss has no probabilities: use predict")
@@ -191,7 +232,11 @@ class MLP:
         return fitting(self._network, given, labelled=False, empty=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a safetensors file, atomically."""
+        """Write a safetensors file, atomically.
+
+        Args:
+            path: The file to write.
+        """
         storage.write(path, {"model": stored.state_of(self._network)})
 
     @classmethod
@@ -201,9 +246,12 @@ class MLP:
         loss: Loss | None = None,
         activation: Activation | None = None,
     ) -> "MLP":
-        """Read a file that `save` wrote, or the model in a checkpoint of `fit`.
+        """Read a model. A file holds no code.
 
-        A file holds no code, so give again any loss or activation of your own.
+        Args:
+            path: A file that `save` wrote, or a checkpoint of `fit`.
+            loss: The loss again, if it is your own.
+            activation: The activation again, if it is your own.
         """
         contents, declared = storage.read(path), {"loss": loss, "activation": activation}
         try:

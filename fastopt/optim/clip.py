@@ -15,9 +15,16 @@ MOST_SKIPS = 100  # in a row; a run that has not recovered by then never will
 
 
 class Clip:
-    """A limit on the gradient norm, and what it has seen. `math.inf` only measures and skips.
+    """A limit on the gradient norm, and what it has seen.
 
     Its numbers live beside the parameters, so on a GPU only reading them waits for the device.
+    Pascanu et al. (2013), [On the difficulty of training Recurrent Neural
+    Networks](https://arxiv.org/abs/1211.5063).
+
+    Args:
+        max_norm: The limit. `math.inf` only measures and skips.
+        skipped: The steps skipped so far, when restoring one.
+        norm: The last norm, when restoring one.
     """
 
     def __init__(self, max_norm: float, skipped: int = 0, norm: float | None = None) -> None:

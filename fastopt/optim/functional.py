@@ -59,7 +59,13 @@ def run(worklist: Worklist, clip: Clip | None = None, stream: Any = None) -> Non
 
 
 def init_state(rule: Rule, params: Any, **settings: Any) -> dict[str, Any]:
-    """Zeroed state for `update` with these settings, on the parameters' device."""
+    """Zeroed state for `update` with these settings, on the parameters' device.
+
+    Args:
+        rule: One of `fastopt.rules`, or your own.
+        params: An array, or lists and dicts of arrays.
+        **settings: Those that `update` will be given.
+    """
     variant, _ = configure_given(rule, settings)
     structure = Structure(params)
     check_params([(structure, structure.leaves)])
@@ -79,18 +85,27 @@ def update(
     stream: Any = None,
     **settings: Any,
 ) -> None:
-    """Take one step of `rule`, changing `params` and `state` in place.
+    """Take one step of a rule, changing `params` and `state` in place.
 
-    `state` maps each slot that the settings need to arrays structured like `params`, zero before
-    the first step. `step` counts from 1: one number, or one for each parameter. Settings are
-    those of the rule's optimizer class. To read the norm or the skipped steps, give `clip_norm`
-    a `Clip`. On CUDA, `stream` overrides the owner's current stream.
+    Args:
+        rule: One of `fastopt.rules`, or your own.
+        params: An array, or lists and dicts of arrays.
+        grads: Structured like `params`.
+        state: For each slot that the settings need, arrays structured like `params`. They are zero
+            before the first step.
+        step: Counts from 1: one number, or one for each parameter.
+        lr: The learning rate. By default, the rule's.
+        clip_norm: The greatest joint norm of the gradients. Give a `Clip` to read the norm or the
+            skipped steps.
+        stream: On CUDA, the stream to use in place of the owner's current one.
+        **settings: Those of the rule's optimizer class.
 
-    >>> import numpy as np, fastopt as fo
-    >>> p, m, v = np.ones(2), np.zeros(2), np.zeros(2)
-    >>> fo.update(fo.rules.adam, p, np.array([3.0, -3.0]), {"m": m, "v": v}, step=1, lr=0.1)
-    >>> p.round(6)
-    array([0.9, 1.1])
+    Examples:
+        >>> import numpy as np, fastopt as fo
+        >>> p, m, v = np.ones(2), np.zeros(2), np.zeros(2)
+        >>> fo.update(fo.rules.adam, p, np.array([3.0, -3.0]), {"m": m, "v": v}, step=1, lr=0.1)
+        >>> p.round(6)
+        array([0.9, 1.1])
     """
     variant, values = configure_given(rule, settings)
     if lr is not None:

@@ -13,9 +13,21 @@ def _arguments(names: dict[str, Any]) -> dict[str, Any]:
 
 
 class SGD(Optimizer):
-    """v = μ·v + (1−dampening)·g;  p −= lr·v. The first v is g, as in torch.
+    """Gradient descent, with torch's form of momentum.
 
-    Nesterov's form steps by g + μ·v. Without momentum there is no state.
+    v = μ·v + (1−dampening)·g; p −= lr·v. The first v is g, as in torch.
+
+    Nesterov's form steps by g + μ·v. Without momentum there is no state. Sutskever et al. (2013),
+    *On the importance of initialization and momentum in deep learning*.
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        momentum: μ, the share of v that is kept at each step.
+        dampening: The share of each later gradient that is left out of v.
+        weight_decay: Adds this multiple of p to g.
+        nesterov: Use Nesterov's form.
+        **common: Those of every `Optimizer`, and `lr_inside`, which puts the rate into v.
     """
 
     def __init__(
@@ -32,9 +44,19 @@ class SGD(Optimizer):
 
 
 class Momentum(Optimizer):
-    """v = β·v + (1−β)·g;  p −= lr·v, from v = 0, where β is `momentum`.
+    """Steps along a weighted average of the gradients.
 
-    `SGD(momentum=β, dampening=β)` differs in its first step, which takes v = g.
+    v = β·v + (1−β)·g; p −= lr·v, from v = 0, where β is `momentum`.
+
+    `SGD(momentum=β, dampening=β)` differs in its first step, which takes v = g. Polyak (1964),
+    *Some methods of speeding up the convergence of iteration methods*.
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        momentum: β, how long the average remembers.
+        weight_decay: Adds this multiple of p to g.
+        **common: Those of every `Optimizer`.
     """
 
     def __init__(
@@ -49,7 +71,20 @@ class Momentum(Optimizer):
 
 
 class Adagrad(Optimizer):
-    """s += g²;  p −= lr·g/(√s + ε), where lr is divided by 1 + (t−1)·lr_decay."""
+    """Divides by the size of all gradients so far, which suits rare features.
+
+    s += g²; p −= lr·g/(√s + ε), where lr is divided by 1 + (t−1)·lr_decay. Duchi et al. (2011),
+    [Adaptive Subgradient Methods](https://jmlr.org/papers/v12/duchi11a.html).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        lr_decay: How fast the rate falls with the step t.
+        weight_decay: Adds this multiple of p to g.
+        initial_accumulator_value: Where s starts.
+        eps: Keeps the divisor above zero.
+        **common: Those of every `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -65,7 +100,19 @@ class Adagrad(Optimizer):
 
 
 class Lion(Optimizer):
-    """p −= lr·sign(β₁·m + (1−β₁)·g);  m = β₂·m + (1−β₂)·g. Decay is decoupled, as in AdamW."""
+    """Steps by the sign of an average, with half of Adam's state.
+
+    p −= lr·sign(β₁·m + (1−β₁)·g); m = β₂·m + (1−β₂)·g. Use a rate 3 to 10 times lower than Adam's.
+    Chen et al. (2023), [Symbolic Discovery of Optimization
+    Algorithms](https://arxiv.org/abs/2302.06675).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        betas: The weight of m in the step, and in its own update.
+        weight_decay: Shrinks the weights: p −= lr·weight_decay·p.
+        **common: Those of every `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -79,9 +126,22 @@ class Lion(Optimizer):
 
 
 class RMSprop(Optimizer):
-    """s = α·s + (1−α)·g²;  p −= lr·g/(√s + ε).
+    """Divides each gradient by its recent size.
 
-    `centered` subtracts the squared average gradient from s. Optax and Keras put ε inside the root.
+    s = α·s + (1−α)·g²; p −= lr·g/(√s + ε). From Tieleman and Hinton's lectures (2012); the centred
+    form is from Graves (2013), [Generating Sequences With Recurrent Neural
+    Networks](https://arxiv.org/abs/1308.0850).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        alpha: α, how long the average of g² remembers.
+        eps: Keeps the divisor above zero.
+        weight_decay: Adds this multiple of p to g.
+        momentum: As for `SGD`, applied to the divided gradient.
+        centered: Subtract the square of the average gradient from s.
+        **common: Those of every `Optimizer`, and Optax's conventions: `eps_root` (an ε inside the
+            root), `lr_inside`, `nesterov` and `bias_correction`.
     """
 
     def __init__(
@@ -99,13 +159,28 @@ class RMSprop(Optimizer):
 
 
 class Adam(Optimizer):
-    """p −= lr·m̂/(√v̂ + ε), where m̂ and v̂ are bias-corrected averages of g and g².
+    """Momentum and RMSprop together, with bias correction.
 
-    >>> import numpy as np, fastopt as fo
-    >>> p = np.array([1.0, 1.0])
-    >>> fo.Adam(p, lr=0.1).step(np.array([200.0, -0.5]))
-    >>> p.round(6)
-    array([0.9, 1.1])
+    p −= lr·m̂/(√v̂ + ε), where m̂ and v̂ are bias-corrected averages of g and g². Kingma and Ba
+    (2015), [Adam: A Method for Stochastic Optimization](https://arxiv.org/abs/1412.6980).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        betas: How long the averages of g and of g² remember.
+        eps: Keeps the divisor above zero.
+        weight_decay: Adds this multiple of p to g.
+        amsgrad: Divide by the largest v so far (Reddi et al., 2018).
+        **common: Those of every `Optimizer`, and other libraries' conventions: `eps_root` (an ε
+            inside the root), `eps_uncorrected` (ε is added before bias correction, as in
+            scikit-learn and Keras) and `nesterov`.
+
+    Examples:
+        >>> import numpy as np, fastopt as fo
+        >>> p = np.array([1.0, 1.0])
+        >>> fo.Adam(p, lr=0.1).step(np.array([200.0, -0.5]))
+        >>> p.round(6)
+        array([0.9, 1.1])
     """
 
     def __init__(
@@ -122,7 +197,20 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam whose decay shrinks the weights, p −= lr·weight_decay·p, and stays out of m and v."""
+    """Adam whose weight decay stays out of the averages.
+
+    Loshchilov and Hutter (2019), [Decoupled Weight Decay
+    Regularization](https://arxiv.org/abs/1711.05101).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        betas: How long the averages of g and of g² remember.
+        eps: Keeps the divisor above zero.
+        weight_decay: Shrinks the weights: p −= lr·weight_decay·p.
+        amsgrad: Divide by the largest v so far (Reddi et al., 2018).
+        **common: Those of every `Optimizer` and of `Adam`.
+    """
 
     def __init__(
         self,
@@ -138,7 +226,21 @@ class AdamW(Adam):
 
 
 class NAdam(Optimizer):
-    """Adam with Nesterov's look-ahead, and a momentum that rises over the steps (Dozat, 2016)."""
+    """Adam with Nesterov's look-ahead, and a momentum that rises over the steps.
+
+    Dozat (2016), [Incorporating Nesterov Momentum into
+    Adam](https://openreview.net/forum?id=OM0jvwB8jIp57ZJjtNEZ).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        betas: How long the averages of g and of g² remember.
+        eps: Keeps the divisor above zero.
+        weight_decay: Adds this multiple of p to g.
+        momentum_decay: How fast the momentum rises towards β₁.
+        decoupled_weight_decay: Shrink the weights directly, as AdamW does.
+        **common: Those of every `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -155,7 +257,20 @@ class NAdam(Optimizer):
 
 
 class RAdam(Optimizer):
-    """Adam whose rate is held down while v rests on few gradients (Liu et al., 2020)."""
+    """Adam whose rate is held down while v rests on few gradients.
+
+    Liu et al. (2020), [On the Variance of the Adaptive Learning Rate and
+    Beyond](https://arxiv.org/abs/1908.03265).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        betas: How long the averages of g and of g² remember.
+        eps: Keeps the divisor above zero.
+        weight_decay: Adds this multiple of p to g.
+        decoupled_weight_decay: Shrink the weights directly, as AdamW does.
+        **common: Those of every `Optimizer` and of `Adam`. Here `eps_uncorrected` is on by default.
+    """
 
     def __init__(
         self,
@@ -171,7 +286,19 @@ class RAdam(Optimizer):
 
 
 class Adamax(Optimizer):
-    """u = max(β₂·u, |g| + ε);  p −= lr·m̂/u (Kingma and Ba, 2015)."""
+    """Adam with a fading maximum in place of the average of squares.
+
+    u = max(β₂·u, |g| + ε); p −= lr·m̂/u. Kingma and Ba (2015), [Adam: A Method for Stochastic
+    Optimization](https://arxiv.org/abs/1412.6980).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        betas: How long m and u remember.
+        eps: Keeps the divisor above zero.
+        weight_decay: Adds this multiple of p to g.
+        **common: Those of every `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -186,7 +313,19 @@ class Adamax(Optimizer):
 
 
 class Adadelta(Optimizer):
-    """p −= lr·g·√(u + ε)/√(s + ε), where s averages g² and u the squared steps (Zeiler, 2012)."""
+    """RMSprop whose rate is the recent size of its own steps.
+
+    p −= lr·g·√(u + ε)/√(s + ε), where s averages g² and u the squared steps. Zeiler (2012),
+    [ADADELTA: An Adaptive Learning Rate Method](https://arxiv.org/abs/1212.5701).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        rho: How long both averages remember.
+        eps: Also sets the size of the first steps.
+        weight_decay: Adds this multiple of p to g.
+        **common: Those of every `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -201,9 +340,18 @@ class Adadelta(Optimizer):
 
 
 class ASGD(Optimizer):
-    """Descent at a falling rate, averaged from step `t0` on (Polyak and Juditsky, 1992).
+    """Descent at a falling rate, whose answer is the mean of the weights: see `averaged()`.
 
-    `averaged()` gives the average.
+    Polyak and Juditsky (1992), *Acceleration of stochastic approximation by averaging*.
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        lambd: A decay of the weights. After t steps the rate is lr/(1 + lambd·lr·t)^alpha.
+        alpha: The power in that rate.
+        t0: The step at which averaging starts.
+        weight_decay: Adds this multiple of p to g.
+        **common: Those of every `Optimizer`.
     """
 
     def __init__(
@@ -220,7 +368,17 @@ class ASGD(Optimizer):
 
 
 class Rprop(Optimizer):
-    """A step for each element, which grows while g keeps its sign (Riedmiller and Braun, 1993)."""
+    """A step size for each element, which grows while g keeps its sign.
+
+    Riedmiller and Braun (1993), *A direct adaptive method for faster backpropagation learning*.
+
+    Args:
+        params: The arrays to update.
+        lr: The first step size.
+        etas: The factors for a step size when the sign changes, and when it stays.
+        step_sizes: The least and the greatest step size.
+        **common: Those of every `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -234,7 +392,21 @@ class Rprop(Optimizer):
 
 
 class Adafactor(Optimizer):
-    """Keeps g² only for each row and column of a matrix (Shazeer and Stern, 2018), as in torch."""
+    """Like RMSprop, but keeps g² only for each row and column of a matrix, as in torch.
+
+    Shazeer and Stern (2018), [Adafactor: Adaptive Learning Rates with Sublinear Memory
+    Cost](https://arxiv.org/abs/1804.04235).
+
+    Args:
+        params: The arrays to update.
+        lr: The greatest step, relative to the size of the tensor.
+        beta2_decay: At step t, the new g² has the weight t^beta2_decay in the averages.
+        eps: The least divisor, by default the dtype's epsilon, and the least size that a tensor
+            counts as.
+        d: Steps whose root mean square is above this are scaled down.
+        weight_decay: Shrinks the weights: p −= lr·weight_decay·p.
+        **common: Those of every `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -250,9 +422,24 @@ class Adafactor(Optimizer):
 
 
 class Muon(Optimizer):
-    """Steps matrices along their momentum, made orthogonal (Jordan et al., 2024).
+    """Steps matrices along their momentum, made orthogonal.
 
-    Other tensors, and groups with `use_muon=False`, take AdamW with `adamw_betas` and `adamw_eps`.
+    Jordan et al. (2024), [Muon: An optimizer for hidden layers in neural
+    networks](https://kellerjordan.github.io/posts/muon/).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        weight_decay: Shrinks the weights: p −= lr·weight_decay·p.
+        momentum: How long the average of g remembers.
+        nesterov: Use Nesterov's look-ahead.
+        ns_coefficients: Of the Newton–Schulz iteration that makes a matrix orthogonal.
+        eps: Keeps the divisor above zero.
+        ns_steps: How often it is repeated.
+        adjust_lr_fn: How the rate follows a matrix's shape: "original", or "match_rms_adamw", with
+            which AdamW's rate suits.
+        **common: Those of every `Optimizer`. Other tensors, and groups with `use_muon=False`, take
+            AdamW with `adamw_betas` and `adamw_eps`.
     """
 
     def __init__(
@@ -272,7 +459,19 @@ class Muon(Optimizer):
 
 
 class LAMB(Optimizer):
-    """AdamW's step u, scaled for each tensor: p −= lr·u·‖p‖/‖u‖ (You et al., 2020)."""
+    """AdamW's step u, scaled for each tensor: p −= lr·u·‖p‖/‖u‖.
+
+    You et al. (2020), [Large Batch Optimization for Deep
+    Learning](https://arxiv.org/abs/1904.00962).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        betas: How long the averages of g and of g² remember.
+        eps: Keeps the divisor above zero.
+        weight_decay: Adds this multiple of p to u.
+        **common: Those of every `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -287,9 +486,21 @@ class LAMB(Optimizer):
 
 
 class ScheduleFreeAdamW(Optimizer):
-    """AdamW that averages its iterates and needs no decaying rate (Defazio et al., 2024).
+    """AdamW that needs no falling rate. `averaged()` gives the weights to evaluate and to keep.
 
-    `averaged()` gives the weights to evaluate and to keep.
+    Defazio et al. (2024), [The Road Less Scheduled](https://arxiv.org/abs/2405.15682).
+
+    Args:
+        params: The arrays to update.
+        lr: The learning rate, or a schedule.
+        betas: How near to the average gradients are taken, and how long the average of g²
+            remembers.
+        eps: Keeps the divisor above zero.
+        weight_decay: Shrinks the weights: p −= lr·weight_decay·p.
+        warmup_steps: The rate rises linearly over so many steps.
+        r: Step t has the weight t^r in the average.
+        weight_lr_power: That weight is also multiplied by this power of the greatest rate so far.
+        **common: Those of every `Optimizer`.
     """
 
     def __init__(

@@ -1,7 +1,8 @@
 """`Optimizer`: groups, rates, steps and checkpoints, for any rule."""
 
+import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -71,18 +72,20 @@ def _is_group(entry: Any) -> bool:
 
 
 class Optimizer(Averaging):
-    """Updates `params` in place by `rule`.
+    """Updates arrays in place by a rule. The named optimizers are its subclasses.
 
-    `params` is an array, lists and dicts of arrays, or a list of groups: dicts that hold
-    `"params"` and any settings that differ for them. `lr` is a number or a schedule.
-
-    Every rule also takes:
-    clip_norm: scale gradients so that their joint norm is at most this, and skip a step whose
-        norm is not finite.
-    ema: the β of a bias-corrected average of the weights; see `averaged`.
-    state_dtype: "bfloat16" or "int8", for smaller state.
-    stochastic_rounding: False rounds 16-bit parameters to nearest, which loses small updates.
-    weight_decay, decoupled_weight_decay, maximize: as in torch.
+    Args:
+        rule: One of `fastopt.rules`, or a `Rule` of your own.
+        params: An array, lists and dicts of arrays, or a list of groups: dicts that hold `"params"`
+            and any settings that differ for them.
+        lr: The learning rate, or a schedule. By default, the rule's.
+        clip_norm: Scale gradients so that their joint norm is at most this, and skip a step whose
+            norm is not finite.
+        **settings: The rule's own, and these for every rule. `ema` is the β of an average of the
+            weights; see `averaged`. `state_dtype` is "bfloat16" or "int8", for smaller state.
+            `stochastic_rounding=False` rounds 16-bit parameters to nearest, which loses small
+            updates. `weight_decay` adds that multiple of p to g, or with `decoupled_weight_decay`
+            shrinks p directly. `maximize` climbs instead.
     """
 
     _settings: Mapping[str, Any] = {}
@@ -218,7 +221,8 @@ class Optimizer(Averaging):
     def step(self, grads: Any) -> None:
         """Update every parameter whose gradient is not None.
 
-        `grads` is structured like the parameters. Each is an array, or `Rows`.
+        Args:
+            grads: Structured like the parameters. Each is an array, `Rows` or None.
         """
         if self._grouped:
             grads = self._split(grads)
@@ -273,6 +277,22 @@ class Optimizer(Averaging):
         pairs = zip(self.groups, trees, strict=True)
         return [group.structure.flatten(tree, "gradients") for group, tree in pairs]
 
+    def undoer(self) -> Callable[[], None]:
+        """As `load_state_dict` of the present state would, at a fraction of the cost of saving."""
+        with self.lock:
+            steps, rates, clip = self.steps, self.rate_sources, copy.copy(self.clip)
+            kept = [(g, g._settings, g.state, g.state.undoer()) for g in self.groups]
+
+        def undo() -> None:
+            with self.lock:
+                self.steps, self.rate_sources, self.clip = steps, rates, clip
+                for group, settings, state, undo_state in kept:
+                    undo_state()
+                    group.state = state
+                    group.adopt(self.rule, settings)
+
+        return undo
+
     def state_dict(self) -> dict[str, Any]:
         """A copy of the settings, step counts and state, as plain values and NumPy arrays.
 
@@ -297,7 +317,11 @@ class Optimizer(Averaging):
             }
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Carry on from `state_dict()`, with its settings. A schedule set here stays in force."""
+        """Carry on from a saved state, with its settings. A schedule set here stays in force.
+
+        Args:
+            saved: What `state_dict` returned.
+        """
         if not isinstance(saved, Mapping) or saved.get("version") not in (1, STATE_VERSION):
             raise ValueError(
                 f"this is not a fastopt optimizer state of version 1 to {STATE_VERSION}"

@@ -1,7 +1,7 @@
 """An optimizer's state: step counts and slots in one allocation, on the parameters' device."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,6 +110,17 @@ class GroupState:
 
     def _entries(self, memory: np.ndarray) -> tuple[np.ndarray, list[list[np.ndarray]]]:
         return memory[: 8 * self._count].view(np.int64), self._views(host, memory)
+
+    def undoer(self) -> Callable[[], None]:
+        """A function that puts it back as it is now. It costs a copy of the bytes, and no more."""
+        memory = self._device.download(self._memory, self.nbytes)
+        moved_at = {at: self.read_moved_at(at) for at in self.moved_at}
+
+        def undo() -> None:
+            self._device.upload(self._memory, memory)
+            self.moved_at = {at: self._device.put(rows) for at, rows in moved_at.items()}
+
+        return undo
 
     def export(self) -> dict[str, Any]:
         """NumPy copies, whatever the device."""

@@ -49,18 +49,27 @@ class Otherwise(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """Two scalar functions, which every kernel compiles.
+    """An update rule: two functions of plain numbers, which every kernel compiles.
 
-    `coefficients(step, lr, ...)` runs in float64, once per block of a tensor, and returns a
-    tuple. Its keyword arguments declare the rule's settings, their defaults and their ranges.
-    `apply(p, g, state, coefficients)` runs for each element, in the parameter's precision, and
-    returns `(p, state)`. `check` may refuse a combination of settings.
-
-    phases: passes over the tensor that come before `apply`.
-    carried: names for the last coefficients, which go to the tensor's next step and not to `apply`.
-    decays_itself: decoupled weight decay is left to the rule, as `tensor.decay`.
-    tuples: settings that may be given together, as `betas` stands for `beta1` and `beta2`.
-    average: a rule with some of these slots and settings, whose step gives the weights to evaluate.
+    Args:
+        name: What messages and saved states call it.
+        coefficients: `coefficients(step, lr, ...)` runs in float64, once for each block of a
+            tensor, and returns a tuple. Its keyword arguments declare the rule's settings, their
+            defaults and their ranges.
+        apply: `apply(p, g, state, coefficients)` runs for each element, in the parameter's
+            precision, and returns `(p, state)`.
+        slots: The values that it keeps for each element.
+        check: A function that may refuse a combination of settings.
+        overrides: Other defaults for settings, such as AdamW's decoupled decay.
+        keeps_denormals: Never treat tiny numbers as zero.
+        phases: Passes over the tensor that come before `apply`.
+        carried: Names for the last coefficients, which go to the tensor's next step and not to
+            `apply`.
+        decays_itself: Decoupled weight decay is left to the rule, as `tensor.decay`.
+        tuples: Settings that may be given together, as `betas` stands for `beta1` and `beta2`.
+        average: A rule with some of these slots and settings, whose step gives the weights to
+            evaluate.
+        otherwise: Another rule for some tensors, by their number of axes.
     """
 
     name: str

@@ -14,11 +14,14 @@ MOST_PHASES, MOST_TERMS, MOST_MEANS = 4, 2, 4
 class Slot:
     """One array of state for each parameter, starting at zero.
 
-    needed_for: the slot exists only while that setting is not zero. Otherwise it takes no memory:
-        it reads as zero and what the rule returns for it is dropped.
-    exact: it is kept in full precision whatever `state_dtype` says.
-    per: "row" or "column" keeps one value for each such line of the last two axes. Only a `Mean`
-        can change those.
+    Args:
+        name: Its key in the state.
+        nonnegative: Its values are never below zero. 8-bit state then never rounds it down to zero.
+        needed_for: A setting. While that is zero the slot takes no memory: it reads as zero, and
+            what the rule returns for it is dropped.
+        exact: Keep it in full precision whatever `state_dtype` says.
+        per: "row" or "column" keeps one value for each such line of the last two axes. Only a
+            `Mean` can change those.
     """
 
     name: str
@@ -44,10 +47,13 @@ class Tensor(NamedTuple):
 
 @dataclass(frozen=True)
 class Mean:
-    """A phase that averages `terms(p, g, state, c)` over elements, and changes nothing else.
+    """A phase that averages terms over elements, and changes nothing else.
 
-    Each term has a name in `into`. If that is a slot's, it is averaged over each row or column of
-    that slot. Otherwise it is averaged over the tensor, and comes in `tensor.means`.
+    Args:
+        terms: `terms(p, g, state, c)` gives one or two numbers for an element.
+        into: A name for each term. If that is a slot's, the term is averaged over each row or
+            column of that slot. Otherwise it is averaged over the tensor, and comes in
+            `tensor.means`.
     """
 
     terms: Terms
@@ -74,10 +80,12 @@ class Products(Protocol):
 
 @dataclass(frozen=True)
 class Matrix:
-    """A phase that fills a matrix with the one term of `terms`, and has it transformed in place.
+    """A phase that fills a matrix with a term for each element, and has it transformed in place.
 
-    `transform(matrix, products, settings)` runs in Python. `apply` finds the result in the slot
-    `into`, which is not kept.
+    Args:
+        terms: `terms(p, g, state, c)` gives that one term.
+        into: The name of the slot in which `apply` finds the result. It is not kept.
+        transform: `transform(matrix, products, settings)` runs in Python.
     """
 
     terms: Terms

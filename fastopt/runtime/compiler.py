@@ -1,19 +1,17 @@
-"""How Numba compiles for the CPU: its options, and a disk cache that cannot go stale."""
+"""How Numba compiles for the CPU: its options, and names under which no kernel can go stale."""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
 import numba
 from numba import types
-from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.errors import NumbaError
 
+from fastopt.runtime.kernel_cache import cached_address
 from fastopt.runtime.sources import digest_of
 from fastopt.support.locks import first_use
 from fastopt.support.scalar import are_ours
@@ -69,33 +67,10 @@ def compile_kernel(body: Callable[[Any], None], name: str, parts: Iterable[Any] 
     key = cache_key([body, *parts])
     entry.__qualname__ = f"{name}_{key}"
     with first_use:
-        kernel = _compile_or_load(entry) if key else None
-        _loaded.append(kernel := kernel or numba.cfunc(_SIGNATURE, **OPTIONS)(entry))
+        if key and (address := cached_address(entry, _SIGNATURE, OPTIONS, _loaded)):
+            return address
+        _loaded.append(kernel := numba.cfunc(_SIGNATURE, **OPTIONS)(entry))
     return int(kernel.address)
-
-
-def cache_folder() -> Path | None:
-    """Where Numba keeps this package's kernels, if it can write anywhere."""
-    try:
-        return Path(FunctionCache(_entry).cache_path)
-    except (RuntimeError, OSError):
-        return None
-
-
-def _compile_or_load(entry: Any) -> Any:
-    """None if the cache cannot be used."""
-    for _ in range(2):
-        try:
-            return numba.cfunc(_SIGNATURE, cache=True, **OPTIONS)(entry)
-        except NumbaError:
-            raise
-        except Exception:  # a damaged file makes unpickling raise anything at all
-            if not (folder := cache_folder()):
-                break
-            for path in folder.glob(f"*.{entry.__qualname__}-*"):
-                with suppress(OSError):
-                    path.unlink()
-    return None
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.utils import assert_all_finite, check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastopt.data.dataset import Dataset
 from fastopt.data.loader import Loader
@@ -18,7 +18,7 @@ from fastopt.models.errors import DataError
 from fastopt.models.mlp import MLP, network_of
 from fastopt.models.weighting import weigh
 from fastopt.optim.optimizer import Optimizer
-from fastopt.sklearn import lbfgs
+from fastopt.sklearn import lbfgs, validation
 from fastopt.sklearn.conventions import convention_of, gradient_scale, reporter
 from fastopt.sklearn.solver import Plateau, forget_unused, initialise, make_optimizer, penalty_for
 from fastopt.sklearn.weights import adopt, blank_model, current_model, is_adopted
@@ -74,6 +74,7 @@ class BaseMLP(BaseEstimator):
     max_fun: int = 15000
 
     _kept = None  # type: tuple[Any, Optimizer] | None
+    _checked = None  # type: list[Any] | None
 
     if TYPE_CHECKING:
         _model: ClassVar[MLP]
@@ -104,6 +105,7 @@ class BaseMLP(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
+        state.pop("_checked", None)
         if state.pop("_kept", None):
             state["_solver_state"] = self._state_of_solver()
         if not (self.__sklearn_is_fitted__() and is_adopted(self)):
@@ -120,8 +122,7 @@ class BaseMLP(BaseEstimator):
     def _apply(self, method: str, X: Any) -> np.ndarray:
         if not self.__sklearn_is_fitted__():  # scikit-learn's check would build the tags each time
             check_is_fitted(self)
-        # The kernel checks every value as it reads it, which saves a pass over X.
-        X = validate_data(self, X, accept_sparse="csr", reset=False, ensure_all_finite=False)
+        X = validation.features(self, X)
         try:
             return getattr(self.model_, method)(X)
         except DataError:
@@ -129,10 +130,10 @@ class BaseMLP(BaseEstimator):
             raise
 
     def _check_settings(self, incremental: bool) -> list[int]:
-        self._validate_params()
+        validation.check_settings(self)
         if self.early_stopping and incremental:
             raise ValueError("partial_fit does not support early_stopping=True")
-        hidden = list(np.atleast_1d(self.hidden_layer_sizes))
+        hidden = np.atleast_1d(self.hidden_layer_sizes).tolist()
         if any(size <= 0 for size in hidden):
             raise ValueError(f"hidden_layer_sizes must be > 0, got {self.hidden_layer_sizes}.")
         return hidden
@@ -143,9 +144,7 @@ class BaseMLP(BaseEstimator):
         hidden = self._check_settings(incremental)
         first = not (hasattr(self, "coefs_") and (incremental or self.warm_start))
         numeric = not is_classifier(self)
-        X, y = validate_data(
-            self, X, y, accept_sparse="csr", reset=first, multi_output=True, y_numeric=numeric
-        )
+        X, y = validation.labelled(self, X, y, first, numeric)
         targets, loss, outputs = self._encode(y, first, incremental, classes)
         arrays = [X, targets]
         if weights is not None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn import neural_network
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 from sklearn.utils import column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
@@ -48,7 +48,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             ):
                 raise ValueError(f"the classes were {self.classes_} and are now {known}")
             known = self.classes_
-        if not np.isin(found, known).all():
+        if not set(found.tolist()) <= set(known.tolist()):
             raise ValueError(
                 f"`y` has classes not in `self.classes_`: {np.setdiff1d(found, known)}"
             )
@@ -59,7 +59,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return (labels, "softmax", len(known)) if len(known) > 2 else (labels, "logistic", 1)
 
     def _validation_score(self, X: np.ndarray, y: np.ndarray, weights: Any = None) -> float:
-        return accuracy_score(y, self.model_.predict(X), sample_weight=weights)
+        right = (self.model_.predict(X) == y).reshape(len(y), -1).all(axis=1)
+        return float(np.average(right, weights=weights))
 
     def predict(self, X: Any) -> np.ndarray:
         labels = self._apply("predict", X)

@@ -31,17 +31,15 @@ def penalty_for(model: MLP, data: Dataset, batch_size: int) -> Callable[[], floa
     The weights of a sparse column are penalised only in the batches that have it.
     """
     first, *others = model.named_params["weights"]
-    columns: Any = slice(None)
-    shares: Any = 1.0
-    if data.is_sparse:
-        columns, counts = np.unique(data.sources[0].matrix.indices, return_counts=True)
-        shares = 1 - (1 - counts / len(data)) ** batch_size
+    if not data.is_sparse:
+        return lambda: _squares([first, *others])
+    columns, counts = np.unique(data.sources[0].matrix.indices, return_counts=True)
+    shares = 1 - (1 - counts / len(data)) ** batch_size
+    return lambda: float((shares * np.square(first[columns]).sum(axis=1)).sum()) + _squares(others)
 
-    def penalty() -> float:
-        by_column = np.square(first[columns]).sum(axis=1)
-        return float((shares * by_column).sum() + sum(np.square(each).sum() for each in others))
 
-    return penalty
+def _squares(arrays: list[np.ndarray]) -> float:
+    return sum(float(np.square(each).sum()) for each in arrays)
 
 
 def forget_unused(model: MLP, X: Any) -> None:

@@ -97,6 +97,10 @@ class _TableEstimator(BaseEstimator):
 
 
 class TableClassifier(ClassifierMixin, _TableEstimator):
+    """[`fastopt.fit_table`][] for labels. It takes its arguments, with `random_state` for
+    `seed`.
+    """
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "TableClassifier":
         check_classification_targets(y := self._target(y, None))
         classes, labels = np.unique(y, return_inverse=True)
@@ -116,6 +120,10 @@ class TableClassifier(ClassifierMixin, _TableEstimator):
 
 
 class TableRegressor(RegressorMixin, _TableEstimator):
+    """[`fastopt.fit_table`][] for numbers. It takes its arguments, with `random_state` for
+    `seed`.
+    """
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "TableRegressor":
         self._fit(X, self._target(y, np.float64), sample_weight, "regression")
         return self

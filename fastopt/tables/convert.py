@@ -30,16 +30,23 @@ def convert(
     progress: bool | None = None,
     **reading: Any,
 ) -> Dataset:
-    """Turn CSV, TSV (either may be gzipped) or Parquet files, or a data frame, into a dataset.
+    """Turn a table into a stored dataset. Its `metadata["report"]` says what became of each
+    column.
 
-    drop: columns to leave out. text: columns to read as categories, whatever they look like.
-    task: "classification" or "regression"; by default the target decides.
-    weight: a column of sample weights, which becomes the third array.
-    like: a converted dataset or its model, whose encoding is used in place of a new one.
-    reading: `missing`, `not_missing`, `decimal`, `date_format`, `encoding` and `header`, for when
-        a message asks for them.
-
-    `metadata["report"]` of the result says what became of each column.
+    Args:
+        tables: CSV or TSV files (which may be gzipped), Parquet files, a folder of them, or a data
+            frame.
+        folder: Where to store it.
+        target: The column to predict.
+        drop: Columns to leave out.
+        text: Columns to read as categories, whatever they look like.
+        task: "classification" or "regression". By default the target decides.
+        weight: A column of sample weights.
+        like: A converted dataset or its model, whose encoding is used in place of a new one.
+        overwrite: Replace the dataset in a folder that is not empty.
+        progress: Show a bar. By default, only on a terminal.
+        **reading: `missing`, `not_missing`, `decimal`, `date_format`, `encoding` and `header`, for
+            when a message asks for them.
     """
     check_target(Path(folder), overwrite)
     if like is not None:

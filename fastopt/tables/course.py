@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastopt.models.mlp import MLP, network_of
+from fastopt.support.options import option
 from fastopt.tables.experiment import Experiment
 from fastopt.tables.holdouts import SIMILAR
 from fastopt.tables.recipe import SMALL_ROWS, Settings
@@ -83,7 +84,8 @@ def _warn_of_wild_targets(experiment: Experiment, stage: Stage) -> None:
         warnings.warn(
             f"{len(wild):,} targets, such as {wild[0]:g}, lie far from all others and no column "
             f"explains them, so they were brought within {stage.bounds[0]:g} to "
-            f"{stage.bounds[1]:g}. If they are real, name the loss, as with --loss squared",
+            f"{stage.bounds[1]:g}. If they are real, name the loss, "
+            f"as with {option('loss', 'squared')}",
             stacklevel=4,
         )
 
@@ -105,6 +107,8 @@ def train(
         f"{settings.schedule} schedule, batches of {settings.batch_size:,}, "
         f"up to {settings.epochs} epochs"
     )
+    if experiment.team.size > 1:
+        say(f"{experiment.team.size} processes share the rows, and each takes batches of that size")
     history = stage.fit(
         model,
         settings,

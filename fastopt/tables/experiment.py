@@ -9,6 +9,7 @@ from fastopt.data.dataset import Dataset, through
 from fastopt.data.program import Builder
 from fastopt.models.network import Network
 from fastopt.models.weighting import weigh
+from fastopt.support.options import option
 from fastopt.support.team import ALONE, Team
 from fastopt.tables import carry
 from fastopt.tables.features.fitting import choose_features
@@ -55,7 +56,7 @@ class Experiment:
         self._time, self._group = self._column("time", time), self._column("group", group)
         if self._time and self.layout.columns[self._time]["kind"] == TEXT:
             raise ValueError(
-                f"the time {time!r} holds text: if those are dates, give --date-format"
+                f"the time {time!r} holds text: if those are dates, give {option('date_format')}"
             )
         self.holdouts, self.training = None, np.ones(len(sample.y), bool)
         if validation is None:
@@ -89,8 +90,8 @@ class Experiment:
         names = Names(list(self.layout.columns), [])
         if not (places := names.places(str(name))):
             raise ValueError(
-                f"for {what}=, the features have {names.lacking(str(name))}. The target, constants "
-                "and text that never repeats are not among them"
+                f"for {option(what)}, the features have {names.lacking(str(name))}. The target, "
+                "constants and text that never repeats are not among them"
             )
         return names.all[places[0]]
 
@@ -106,7 +107,7 @@ class Experiment:
     def __str__(self) -> str:
         mask = self.masks[self.served]
         held = len(self.validation or ()) if mask is None else int(mask.sum())
-        hint = " (if it is a count, give --task regression)" * self._might_be_counts()
+        hint = f" (if it is a count, give {option('task', 'regression')})" * self._might_be_counts()
         return f"Task: {self.problem}{hint}; {len(self.stored):,} rows, validated on {held:,}"
 
     def _might_be_counts(self) -> bool:

@@ -10,7 +10,7 @@ from fastopt import schedules
 from fastopt.models.mlp import MLP
 from fastopt.optim import named as optimizers
 from fastopt.optim.optimizer import Optimizer
-from fastopt.support.ranges import NON_NEGATIVE, whole
+from fastopt.support.ranges import BELOW_ONE, NON_NEGATIVE, whole
 from fastopt.tables.features.inputs import tables_of
 
 _ADAM = {"betas": (0.9, 0.95)}
@@ -22,8 +22,12 @@ RULES: dict[str, tuple[Any, dict[str, Any], float]] = {
     "rmsprop": (optimizers.RMSprop, {}, 0.002),
     "adam": (optimizers.Adam, _ADAM, 0.003),
     "adamw": (optimizers.AdamW, _ADAM, 0.003),
-    "lion": (optimizers.Lion, {}, 0.0005),
+    "lion": (optimizers.Lion, {"betas": (0.9, 0.99)}, 0.0005),
 }
+# The setting that `beta` stands for.
+BETAS = {"momentum": "momentum", "rmsprop": "alpha"} | dict.fromkeys(
+    ("adam", "adamw", "lion"), "betas"
+)
 SCHEDULES = "constant", "cosine", "inverse-time", "inverse-sqrt", "exponential", "staircase"
 _DECOUPLED = {"adamw": 0.08, "lion": 0.1}
 # Times the rule's own rate.
@@ -67,6 +71,7 @@ class Settings:
     seed: int = 0
     numeric_embeddings: Any = None
     sync_every: int | None = None
+    beta: float | None = None
 
     def __post_init__(self) -> None:
         self.optimizer, self.activation = self.optimizer or "adamw", self.activation or "silu"
@@ -81,6 +86,10 @@ class Settings:
             if (value := getattr(self, name)) is not None:
                 NON_NEGATIVE.check(name, value)
         whole("seed", self.seed, 0)
+        if self.beta is not None:
+            BELOW_ONE.check("beta", self.beta)
+            if self.optimizer not in BETAS:
+                raise ValueError(f"{self.optimizer} keeps no average, so it has no beta")
         if self.decay_rate is not None and self.schedule in ("constant", "cosine", "inverse-sqrt"):
             raise ValueError(f"the {self.schedule} schedule has no decay rate")
 
@@ -129,7 +138,7 @@ class Settings:
     def optimizer_for(
         self, model: MLP, batches: int, updates: int, unit: float = 1, averaged: bool = True
     ) -> Optimizer:
-        """An epoch has `batches` for each rank, and would have `updates` in one process.
+        """In an epoch a rank has so many `batches`, and makes so many `updates` from them.
 
         `unit` is the size of the scores, where the model does not learn them standardised.
         """
@@ -150,6 +159,11 @@ class Settings:
                     chosen
                 )
         kind, options, _ = RULES[self.optimizer]
+        if self.beta is not None:
+            name = BETAS[self.optimizer]
+            options = options | {
+                name: (self.beta, options[name][1]) if name in options else self.beta
+            }
         # The average stands in for a decaying rate, so that any epoch may be the last.
         memory = min(max(self.epochs * updates / 40, 10), 3 * updates + 20)
         return kind(groups, self.lr, ema=1 - 1 / memory if averaged else None, **options)

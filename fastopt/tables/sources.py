@@ -8,6 +8,7 @@ from typing import Any
 
 from fastopt.data.dataset import Dataset
 from fastopt.data.folder import MANIFEST
+from fastopt.support.options import option
 from fastopt.tables.apply import options_like
 from fastopt.tables.convert import carry_out, convert
 from fastopt.tables.encode.plan import Plan
@@ -57,7 +58,7 @@ def describe(data: Dataset) -> Iterable[str]:
         f"{data.metadata['rows_without_target']:,} rows lacked a target and were left out"
     )
     if data.metadata["rows_without_target"] and target["kind"] == "text":
-        yield "If NA, null or the like is a class, keep it with --not-missing NA"
+        yield f"If NA, null or the like is a class, keep it with {option('not_missing', 'NA')}"
 
 
 @dataclass
@@ -85,7 +86,9 @@ class Sources:
         target = earlier["target"]["name"] if self.target is None and earlier else self.target
         if target is None:
             found = paths_in(self.table)[0] if paths_in(self.table) else "this"
-            raise ValueError(f"{found} is not a dataset folder: for a table, give --target")
+            raise ValueError(
+                f"{found} is not a dataset folder: for a table, give {option('target')}"
+            )
         given = {**self.reading, "text": self.text}
         options = options_like(earlier["reading"], given) if earlier else ReadOptions(**given)
         task = self.task or (earlier["target"]["task"] if earlier else None)
@@ -129,7 +132,7 @@ class Sources:
             return validation
         if data.encoding is None:
             raise ValueError(
-                "the data was not made from a table, so --validation must be a dataset"
+                f"the data was not made from a table, so {option('validation')} must be a dataset"
             )
         folder, weight = scratch / "validation", data.encoding.get("weight")
         return convert(self.validation, folder, like=data, weight=weight, **self.reading)

@@ -23,6 +23,7 @@ from fastopt.tables.recipe import Settings
 from fastopt.tables.scores import best_constant
 from fastopt.train.history import History
 from fastopt.train.loop import fit
+from fastopt.train.ranks.plan import parts_for
 
 _CHUNK_CELLS = 1 << 22
 
@@ -172,7 +173,7 @@ class Stage:
             world_size=team.size,
         )
         unit = self._unit(network_of(model))
-        updates = -(-len(self.train) // settings.batch_size)
+        updates = len(loader) * parts_for(loader, settings.sync_every)
         optimizer = settings.optimizer_for(model, len(loader), updates, unit, averaged)
         history = fit(model, optimizer, loader, epochs, sync_every=settings.sync_every, **options)
         if averaged and "patience" not in options:

@@ -12,6 +12,7 @@ from fastopt.models.mlp import MLP, model_of, network_of
 from fastopt.models.network import Network
 from fastopt.support import storage
 from fastopt.support.atomic import scratch_folder, sweep_scratch
+from fastopt.support.options import option
 from fastopt.support.team import ALONE, Team
 from fastopt.tables.course import train
 from fastopt.tables.experiment import Experiment
@@ -43,11 +44,11 @@ def _check_files(table: Any, out: Path | None, plot: Path | None, resume: bool) 
             except ValueError as error:
                 if "is your own" not in str(error):
                     raise FileExistsError(
-                        f"{out} exists and is not a model: choose another --out"
+                        f"{out} exists and is not a model: choose another {option('out')}"
                     ) from None
         if (checkpoint := checkpoint_of(out)).exists() and not resume:
             raise FileExistsError(
-                f"{checkpoint} holds an unfinished run: give --resume, or remove it"
+                f"{checkpoint} holds an unfinished run: give {option('resume', True)}, or remove it"
             )
         if checkpoint.exists() and "recipe" not in storage.read(checkpoint)["model"]:
             raise ValueError(
@@ -60,7 +61,7 @@ def _check_files(table: Any, out: Path | None, plot: Path | None, resume: bool) 
         check_output(plot, table)
         plots.check_format(plot)
         if out and plot.resolve() == out.resolve():
-            raise ValueError("--plot and --out must be different files")
+            raise ValueError(f"{option('plot')} and {option('out')} must be different files")
 
 
 def _earlier(init: Any, settings: Mapping[str, Any]) -> tuple[Network | None, Any]:
@@ -104,24 +105,38 @@ def fit_table(
     distributed: bool = True,
     **options: Any,
 ) -> MLP:
-    """Train the default model on a data frame, on files or on a dataset. See its `report`.
+    """Train the default model on a table. Its `report` has the scores on held-out rows.
 
-    time: a column of dates or numbers. Train for rows later than these, and validate on the last.
-    group: a column of ids. Train for new ones, and validate on ids that were held out.
-    weight: a column of sample weights.
-    loss: as for `MLP`. By default the target decides.
-    effort: "fast", "default" or "best".
-    init: a model, or its file, to carry on from.
-    task, drop, text and the options for reading are as for `convert`.
-    validation: a table to validate with, in place of rows held out.
-    out: where to save the model. A checkpoint lies beside it meanwhile, which `resume` finishes.
-    plot: where to draw the loss curves.
-    log: called with each line of what `fastopt train` would say, as `print` could be.
-    distributed: under `torchrun` or in a process group, all ranks must make this call, and train
-        one model together. False makes this process train by itself.
-    options: `hidden`, `activation`, `members`, `dropout`, `optimizer`, `lr`, `weight_decay`,
-        `batch_size`, `epochs`, `patience`, `schedule`, `decay_rate`, `warmup`, `seed`, and
-        for several ranks `sync_every`.
+    The recipe largely follows Holzmüller et al. (2024), [Better by
+    Default](https://arxiv.org/abs/2407.04491).
+
+    Args:
+        table: CSV or TSV files (which may be gzipped), Parquet files, a folder of them, or a data
+            frame, or a dataset.
+        target: The column to predict. A dataset knows its own.
+        time: A column of dates or numbers. Train for rows later than these, and validate on the
+            last.
+        group: A column of ids. Train for new ones, and validate on ids that were held out.
+        weight: A column of sample weights.
+        loss: As for `MLP`, or with its setting, as in "quantile:0.9". It implies the task. By
+            default the target decides.
+        effort: "fast", "default" or "best". Each takes about five times as long as the last.
+        init: A model, or its file, to carry on from.
+        task: "classification" or "regression". By default the target decides.
+        drop: Columns to leave out.
+        text: Columns to read as categories, whatever they look like.
+        validation: A table to validate with. No rows are then held out.
+        out: Where to save the model. A checkpoint lies beside it meanwhile.
+        resume: Finish the run in that checkpoint.
+        plot: Where to draw the loss curves.
+        progress: Show a bar. By default, only on a terminal.
+        log: Called with each line of what `fastopt train` would say, as `print` could be.
+        distributed: Under `torchrun` or in a process group, all ranks must make this call, and
+            train one model together. False makes this process train by itself.
+        **options: Those for reading, as for `convert`, and the training options of `fastopt train`:
+            `hidden`, `activation`, `members`, `dropout`, `optimizer`, `lr`, `beta`, `weight_decay`,
+            `batch_size`, `epochs`, `patience`, `schedule`, `decay_rate`, `warmup`, `seed` and
+            `sync_every`.
     """
     with (team := ranks.join() if distributed else ALONE).together():
         say = log if log and team.leads else lambda line: None
@@ -133,7 +148,8 @@ def fit_table(
             task = "classification" if loss.kind.has_labels else "regression"
         questions: Any = {"task": task, "loss": loss, "time": time, "group": group}
         named = {"target": target, "time": time, "group": group, "weight": weight, "task": task}
-        insist_on(team, {name: str(value) for name, value in (named | {"drop": drop}).items()})
+        named |= {"drop": drop, "seed": settings.seed, "effort": effort}
+        insist_on(team, {name: str(value) for name, value in named.items()})
         own = {"loss": loss, "activation": settings.activation}
         out, plot = (None if each is None else Path(each) for each in (out, plot))
         if team.from_leader(lambda: _is_finished(table, out, plot, resume, say)):
@@ -182,7 +198,7 @@ def _is_finished(
     sweep_scratch(out.resolve().parent)
     say(
         f"{out} is a finished model, and is left as it is. "
-        "To train another in its place, leave out --resume"
+        f"To train another in its place, leave out {option('resume', True)}"
     )
     return True
 

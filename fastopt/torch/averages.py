@@ -53,7 +53,11 @@ class TorchAveraging(Averaging):
         return next((g["ema"] for g in self.param_groups if g.get("ema") is not None), None)
 
     def average_buffers(self, model: Any) -> None:
-        """From now on, `ema` averages the running statistics of `model`'s BatchNorm layers too."""
+        """From now on, `ema` averages the running statistics of BatchNorm layers too.
+
+        Args:
+            model: The module that has them.
+        """
         if self._beta() is None:
             raise ValueError("average_buffers needs an optimizer with ema=, such as 0.999")
         self._buffers.layers = buffers.layers_in(model)
@@ -62,8 +66,9 @@ class TorchAveraging(Averaging):
     def averaged(self, model: Any = None) -> Iterator[None]:
         """Put the average in the parameters for a block, then restore them bit for bit.
 
-        The running statistics of BatchNorm layers are restored too: those of `model`, or by
-        default of every module that holds one of the parameters.
+        Args:
+            model: The module whose BatchNorm statistics are restored too. By default, every module
+                that holds one of the parameters.
         """
         if model is not None:
             own = {id(param) for group in self.param_groups for param in group["params"]}
@@ -78,7 +83,11 @@ class TorchAveraging(Averaging):
             yield
 
     def averaged_state_dict(self, model: Any) -> dict[str, Any]:
-        """A copy of `model.state_dict()` that holds the averages."""
+        """A copy of `model.state_dict()` that holds the averages.
+
+        Args:
+            model: The module that has the parameters.
+        """
         with self.averaged(model):
             return copy.deepcopy(model.state_dict())
 

@@ -53,11 +53,14 @@ class _Names:
 
 
 class Optimizer(TorchAveraging, torch.optim.Optimizer):
-    """Subclass it with a `rule` to bring one of your own to torch; settings are keywords.
+    """The base of these optimizers. Subclass it with a `rule` to bring one of your own to torch.
 
-    Beside the rule's settings it takes `clip_norm`, `ema`, `state_dtype` and
-    `stochastic_rounding`, as `fastopt.Optimizer` does. With `step_in_backward=True`, backward
-    applies and frees each gradient as soon as it has made it; call `step` afterwards as usual.
+    Args:
+        params: Parameters or groups, as in torch.
+        lr: The learning rate.
+        **settings: The rule's own, and `clip_norm`, `ema`, `state_dtype` and `stochastic_rounding`,
+            as for `fastopt.Optimizer`. With `step_in_backward=True`, backward applies and frees
+            each gradient as soon as it has made it; call `step` afterwards as usual.
     """
 
     rule: ClassVar[Rule]
@@ -383,7 +386,9 @@ class Optimizer(TorchAveraging, torch.optim.Optimizer):
     def state_dict(self, compact: bool = False) -> dict[str, Any]:
         """In torch's layout, so that its optimizers load it.
 
-        8-bit state is decoded. With `compact` it stays as it is, which only fastopt can load.
+        Args:
+            compact: Leave 8-bit state as it is, which only fastopt can load. By default it is
+                decoded.
         """
         if self._averaging:
             raise RuntimeError(

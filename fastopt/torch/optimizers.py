@@ -45,6 +45,8 @@ class _DropIn(Optimizer):
 
 
 class SGD(_DropIn, torch.optim.SGD):
+    """`torch.optim.SGD`, by the rule of [`fastopt.SGD`][]."""
+
     rule = rules.sgd
     state_names = _BUFFER
 
@@ -88,6 +90,8 @@ class SGD(_DropIn, torch.optim.SGD):
 
 
 class Adagrad(_DropIn, torch.optim.Adagrad):
+    """`torch.optim.Adagrad`, by the rule of [`fastopt.Adagrad`][]."""
+
     rule = rules.adagrad
     state_names: ClassVar[Mapping[str, str]] = {"s": "sum"}
 
@@ -124,6 +128,8 @@ class Adagrad(_DropIn, torch.optim.Adagrad):
 
 
 class RMSprop(_DropIn, torch.optim.RMSprop):
+    """`torch.optim.RMSprop`, by the rule of [`fastopt.RMSprop`][]."""
+
     rule = rules.rmsprop
     state_names = {"s": "square_avg", "m": "grad_avg"} | _BUFFER
 
@@ -151,6 +157,8 @@ class RMSprop(_DropIn, torch.optim.RMSprop):
 
 
 class Adam(_DropIn, torch.optim.Adam):
+    """`torch.optim.Adam`, by the rule of [`fastopt.Adam`][]."""
+
     rule = rules.adam
     state_names: ClassVar[Mapping[str, str]] = {
         "m": "exp_avg",
@@ -183,6 +191,8 @@ class Adam(_DropIn, torch.optim.Adam):
 
 
 class AdamW(_DropIn, torch.optim.AdamW):
+    """`torch.optim.AdamW`, by the rule of [`fastopt.AdamW`][]."""
+
     rule = rules.adamw
     state_names = Adam.state_names
 
@@ -210,6 +220,8 @@ class AdamW(_DropIn, torch.optim.AdamW):
 
 
 class SparseAdam(_DropIn, torch.optim.SparseAdam):
+    """`torch.optim.SparseAdam`, by the rule of [`fastopt.Adam`][]."""
+
     rule = rules.adam
     state_names = Adam.state_names
     fixed: ClassVar[Mapping[str, Any]] = {"eps_uncorrected": True}
@@ -237,6 +249,8 @@ class SparseAdam(_DropIn, torch.optim.SparseAdam):
 
 
 class NAdam(_DropIn, torch.optim.NAdam):
+    """`torch.optim.NAdam`, by the rule of [`fastopt.NAdam`][]."""
+
     rule = rules.nadam
     state_names = Adam.state_names
 
@@ -264,6 +278,8 @@ class NAdam(_DropIn, torch.optim.NAdam):
 
 
 class RAdam(_DropIn, torch.optim.RAdam):
+    """`torch.optim.RAdam`, by the rule of [`fastopt.RAdam`][]."""
+
     rule = rules.radam
     state_names = Adam.state_names
 
@@ -290,6 +306,8 @@ class RAdam(_DropIn, torch.optim.RAdam):
 
 
 class Adamax(_DropIn, torch.optim.Adamax):
+    """`torch.optim.Adamax`, by the rule of [`fastopt.Adamax`][]."""
+
     rule = rules.adamax
     state_names: ClassVar[Mapping[str, str]] = {"m": "exp_avg", "u": "exp_inf"}
 
@@ -315,6 +333,8 @@ class Adamax(_DropIn, torch.optim.Adamax):
 
 
 class Adadelta(_DropIn, torch.optim.Adadelta):
+    """`torch.optim.Adadelta`, by the rule of [`fastopt.Adadelta`][]."""
+
     rule = rules.adadelta
     state_names: ClassVar[Mapping[str, str]] = {"s": "square_avg", "u": "acc_delta"}
 
@@ -340,6 +360,8 @@ class Adadelta(_DropIn, torch.optim.Adadelta):
 
 
 class ASGD(_DropIn, torch.optim.ASGD):
+    """`torch.optim.ASGD`, by the rule of [`fastopt.ASGD`][]."""
+
     rule = rules.asgd
     state_names: ClassVar[Mapping[str, str]] = {"a": "ax"}
 
@@ -366,6 +388,8 @@ class ASGD(_DropIn, torch.optim.ASGD):
 
 
 class Rprop(_DropIn, torch.optim.Rprop):
+    """`torch.optim.Rprop`, by the rule of [`fastopt.Rprop`][]."""
+
     rule = rules.rprop
     state_names: ClassVar[Mapping[str, str]] = {"previous": "prev", "size": "step_size"}
 
@@ -391,6 +415,8 @@ class Rprop(_DropIn, torch.optim.Rprop):
 
 
 class Adafactor(_DropIn, torch.optim.Adafactor):
+    """`torch.optim.Adafactor`, by the rule of [`fastopt.Adafactor`][]."""
+
     rule = rules.adafactor
     state_names: ClassVar[Mapping[str, str]] = {
         "row": "row_var",
@@ -421,7 +447,10 @@ class Adafactor(_DropIn, torch.optim.Adafactor):
 
 
 class Muon(_DropIn, torch.optim.Muon):
-    """Tensors that are not matrices, and groups with `use_muon=False`, take AdamW."""
+    """`torch.optim.Muon`, by the rule of [`fastopt.Muon`][].
+
+    Tensors that are not matrices, and groups with `use_muon=False`, take AdamW.
+    """
 
     rule = rules.muon
     state_names = {"momentum": "momentum_buffer", **Adam.state_names}  # noqa: RUF012
@@ -452,7 +481,7 @@ class Muon(_DropIn, torch.optim.Muon):
 
 
 class Momentum(Optimizer):
-    """See `fastopt.Momentum`."""
+    """See [`fastopt.Momentum`][]."""
 
     rule = rules.momentum
     state_names = _BUFFER
@@ -476,7 +505,7 @@ class Momentum(Optimizer):
 
 
 class Lion(Optimizer):
-    """See `fastopt.Lion`."""
+    """See [`fastopt.Lion`][]."""
 
     rule = rules.lion
     state_names: ClassVar[Mapping[str, str]] = {"m": "exp_avg"}
@@ -500,7 +529,7 @@ class Lion(Optimizer):
 
 
 class LAMB(Optimizer):
-    """See `fastopt.LAMB`."""
+    """See [`fastopt.LAMB`][]."""
 
     rule = rules.lamb
     state_names = Adam.state_names
@@ -524,7 +553,7 @@ class LAMB(Optimizer):
 
 
 class ScheduleFreeAdamW(Optimizer):
-    """See `fastopt.ScheduleFreeAdamW`. `eval` and `train` are for trainers that call them."""
+    """See [`fastopt.ScheduleFreeAdamW`][]. `eval` and `train` are for trainers that call them."""
 
     rule = rules.schedule_free_adamw
     state_names: ClassVar[Mapping[str, str]] = {"d": "z_offset", "v": "exp_avg_sq"}

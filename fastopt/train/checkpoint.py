@@ -104,7 +104,9 @@ class Checkpoint:
             self._call = saved["call"] | {name: self._call[name] for name in PER_RANK}
             self._id = saved["id"]
         run.optimizer.rate_sources = sources
-        run.roll_back(saved)
+        run.loader.load_state_dict(saved["loader"])
+        run.optimizer.load_state_dict(saved["optimizer"])
+        restore(run.network, saved["model"])
         run.history, run.progress = History(**saved["history"]), Progress(**saved["progress"])
         self._rates.resume(saved.get("rates", ()))
         self._trained[self._id] = [self._rates.sources] * 2

@@ -9,11 +9,15 @@ TRACE_POINTS = 2048
 
 @dataclass
 class History:
-    """Lists have an entry for each epoch.
+    """What `fit` returns. Lists have an entry for each epoch.
 
-    `loss` is the mean over an epoch's rows of the loss before each update, `lr` the rate of its
-    first step, and `seconds` its training time without validation. `validation` maps "loss" and
-    each metric to a list. `best_epoch` counts from 0 and is that of the lowest validation loss.
+    Attributes:
+        loss: The mean over an epoch's rows of the loss before each update.
+        lr: The rate of its first step.
+        seconds: Its training time, without validation.
+        validation: A list for "loss" and for each metric.
+        stopped_early: Whether `patience` or the callback ended training.
+        steps: How many were taken.
     """
 
     loss: list[float] = field(default_factory=list)
@@ -29,10 +33,12 @@ class History:
 
     @property
     def val_loss(self) -> list[float]:
+        """The same as `validation["loss"]`."""
         return self.validation.get("loss", [])
 
     @property
     def best_epoch(self) -> int | None:
+        """That of the lowest validation loss, counted from 0."""
         return int(np.argmin(self.val_loss)) if self.val_loss else None
 
     @property
@@ -47,6 +53,9 @@ class History:
             merged = self.trace_sums.reshape(-1, 2).sum(axis=1)
             self.trace_sums = np.concatenate((merged, np.zeros_like(merged)))
             self.trace_width *= 2
-        steps = np.arange(self.steps, self.steps + len(losses))
-        np.add.at(self.trace_sums, steps // self.trace_width, losses)
+        if self.trace_width == 1:
+            self.trace_sums[self.steps : self.steps + len(losses)] = losses
+        else:
+            steps = np.arange(self.steps, self.steps + len(losses))
+            np.add.at(self.trace_sums, steps // self.trace_width, losses)
         self.steps += len(losses)

@@ -38,22 +38,31 @@ def fit(
     checkpoint_seconds: float = 30.0,
     sync_every: int | None = None,
 ) -> History:
-    """Train for `epochs` more epochs on a loader of (X, y) or (X, y, sample weights), and any ids.
+    """Train a model, and return the history.
 
-    progress: show a bar; by default only on a terminal.
-    standardize: scale features by their training mean and spread, unless the model already does.
-    class_weight: "balanced", a weight for each class, or a dict of them.
-    patience: stop after this many epochs with no lower validation loss; keep the best weights.
-        If the optimizer has `ema`, its average is what is validated, and what is kept.
-    callback: called with the history after each epoch; returning True stops training.
-    checkpoint: a file from which the same call, repeated, finishes an interrupted one. It is
-        written every `checkpoint_seconds`, on Ctrl-C and at the end.
-    sync_every: with a loader of several ranks, after how many batches they average their weights.
-        1 gives the result of one process with the joint batch. By default it follows the costs.
-
-    A DataError or DivergenceError puts the model, optimizer and loader back to where they stood
+    A `DataError` or `DivergenceError` puts the model, optimizer and loader back to where they stood
     at the start of the epoch. With large embeddings, every row is checked first instead, and a
-    DivergenceError leaves them where they got to.
+    `DivergenceError` leaves them where they got to.
+
+    Args:
+        model: It is changed in place.
+        optimizer: Made from `model.params`. Parameters left out of it stay frozen.
+        loader: Of (X, y) or (X, y, sample weights), and any ids.
+        epochs: How many more. Five fits of one epoch equal one fit of five.
+        validation: A dataset that is measured after each epoch.
+        progress: Show a bar. By default, only on a terminal.
+        standardize: Measure each feature's mean and spread, in float64, and store them in the
+            model, unless it already has them.
+        class_weight: "balanced", a weight for each class, or a dict of them. It weighs the losses,
+            not the metrics.
+        patience: Stop after so many epochs with no lower validation loss, and restore the best
+            weights.
+        callback: Called with the history after each epoch. It may set `optimizer.lr`, and a true
+            result stops training.
+        checkpoint: A file from which the same call, repeated, finishes an interrupted one.
+        checkpoint_seconds: How often that is written, beside on Ctrl-C and at the end.
+        sync_every: With several ranks, after how many batches they average their weights. 1 gives
+            the result of one process with the joint batch. By default it follows the costs.
     """
     with (team := _team_for(loader)).together():
         _check_arguments(model, optimizer, loader, validation, patience)
@@ -78,7 +87,8 @@ def fit(
         counts = {"total": epochs * run.rows, "initial": len(run.history.loss) * run.rows}
         with tqdm(**counts, unit=" rows", unit_scale=True, disable=hidden) as bar:  # type: ignore[call-overload]
             try:
-                trainer.train(epochs, standardize, bar)
+                with trainer.interrupts:
+                    trainer.train(epochs, standardize, bar)
             finally:
                 if trainer.checkpoint:
                     trainer.checkpoint.leave()

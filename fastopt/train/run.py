@@ -1,5 +1,6 @@
 """The state of one call of `fit`: what a checkpoint stores and what an error rolls back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,7 +8,6 @@ import numpy as np
 
 from fastopt.data.loader import Loader
 from fastopt.models.network import Network
-from fastopt.models.stored import learnt_of, restore
 from fastopt.optim.optimizer import Optimizer
 from fastopt.support.team import ALONE, Team
 from fastopt.train.history import History
@@ -77,14 +77,15 @@ class Run:
         network = self.network
         self.history.add_steps(losses * network.loss_unit if network.target_scaling else losses)
 
-    def snapshot(self) -> dict[str, Any]:
-        return {
-            "model": learnt_of(self.network, copied=True),
-            "optimizer": self.optimizer.state_dict(),
-            "loader": self.loader.state_dict(),
-        }
+    def undoer(self) -> Callable[[], None]:
+        """A function that puts the model, the optimizer and the loader back as they are now."""
+        network, place = self.network, self.loader.state_dict()
+        learnt = network.block.copy(), network.scaling, network.knots
+        undo_optimizer = self.optimizer.undoer()
 
-    def roll_back(self, snapshot: dict[str, Any]) -> None:
-        self.loader.load_state_dict(snapshot["loader"])
-        self.optimizer.load_state_dict(snapshot["optimizer"])
-        restore(self.network, snapshot["model"])
+        def undo() -> None:
+            self.loader.load_state_dict(place)
+            undo_optimizer()
+            network.block[...], network.scaling, network.knots = learnt
+
+        return undo

@@ -19,7 +19,7 @@ from fastopt.train.checkpoint import Checkpoint
 from fastopt.train.epoch import OwnSteps
 from fastopt.train.errors import DivergenceError, diverged
 from fastopt.train.history import History
-from fastopt.train.interrupts import deferred_interrupt
+from fastopt.train.interrupts import Interrupts
 from fastopt.train.ranks.agreement import insist_on, weights_and_rates
 from fastopt.train.run import Run
 
@@ -63,6 +63,7 @@ class Trainer:
             )
         self._has_callbacks = any(run.team.gather(callback is not None))
         self._steps: Any = None
+        self.interrupts = Interrupts()
         self.checkpoint: Checkpoint | None = None
         self.interval, self.saved_at = 0.0, -np.inf
 
@@ -74,7 +75,7 @@ class Trainer:
                 with _in_validation_data():
                     checks.check_every_row(run.network, self.validation)
         while len(run.history.loss) < epochs and not run.history.stopped_early:
-            snapshot = None if run.has_large_tables else run.snapshot()
+            undo = None if run.has_large_tables else run.undoer()
             try:
                 self._prepare(standardize)
                 self._save_if_due()  # first of all, so that a bad path fails before any training
@@ -82,8 +83,8 @@ class Trainer:
                     self._train_epoch(bar)
                 self._end_epoch(bar)
             except (DataError, DivergenceError, FileChangedError, ConnectionError):
-                if snapshot:
-                    run.roll_back(snapshot)
+                if undo:
+                    undo()
                 raise
         if run.progress.best:
             run.progress.last = stored.learnt_of(run.network, copied=True)
@@ -111,7 +112,7 @@ class Trainer:
         run = self.run
         before, self._steps = len(run.history.loss) * run.rows, self._steps or _steps_for(run)
         with (
-            deferred_interrupt() as pressed,
+            self.interrupts.deferred() as pressed,
             closing(self._steps.epoch(self.weighting, pressed, bool(self.checkpoint))) as pauses,
         ):
             for pause in pauses:
@@ -166,7 +167,7 @@ class Trainer:
     def _call_back(self) -> None:
         run, history = self.run, self.run.history
         # A callback cut short could leave a rate unset, which no resumed run would set.
-        with deferred_interrupt() if self.checkpoint else nullcontext() as pressed:
+        with self.interrupts.deferred() if self.checkpoint else nullcontext() as pressed:
             own = bool(self.callback and self.callback(history)), bool(pressed)
             stops, interrupted = map(any, zip(*run.team.gather(own), strict=True))
             history.stopped_early = stops or history.stopped_early

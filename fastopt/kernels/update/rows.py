@@ -14,6 +14,10 @@ class Rows:
     """A gradient that is `values[i]` at the row `indices[i]`. An index may repeat.
 
     Only these rows of the parameter and of its state change, so a step costs what they cost.
+
+    Args:
+        indices: Up to 2²⁸ integers along the parameter's first axis.
+        values: A row for each index, in the parameter's dtype.
     """
 
     __slots__ = "indices", "values"
@@ -55,7 +59,9 @@ class RowBuffer(Rows):
 
 def indices_on_host(indices: Any) -> np.ndarray:
     """An error's text reads on from the name of the indices."""
-    if type(indices) is not np.ndarray and hasattr(indices, "__cuda_array_interface__"):
+    if getattr(indices, "is_cpu", False):  # torch takes long to deny that it is on a GPU
+        indices = indices.detach().numpy()
+    elif type(indices) is not np.ndarray and hasattr(indices, "__cuda_array_interface__"):
         indices = device_for(layout_of(indices)[0]).get(indices)
     array = np.asarray(indices)
     if array.dtype.kind not in "iu" and array.size:

@@ -6,6 +6,7 @@ from typing import IO, Any
 import numpy as np
 
 from fastopt.support import storage
+from fastopt.support.options import option
 from fastopt.tables.encode.cells import cells_in, cells_of
 from fastopt.tables.encode.expansion import expansion_of, width_of
 from fastopt.tables.encode.growing import GrowingArray
@@ -75,7 +76,8 @@ class Conversion:
             most = max(self._texts, key=lambda column: len(column.vocabulary))
             raise ValueError(
                 f"the text columns have over {MOST_TEXTS:,} distinct values, the limit, and "
-                f"{most.name!r} has the most: group its rare values, or leave it out with --drop"
+                f"{most.name!r} has the most: group its rare values, "
+                f"or leave it out with {option('drop')}"
             )
 
     def misjudged(self) -> list[str]:

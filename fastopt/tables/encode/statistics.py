@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastopt.support.options import option
 from fastopt.tables.encode.expansion import PERIODS, SIGNATURE
 from fastopt.tables.encode.vocabulary import (
     FIRST_CODE,
@@ -180,7 +181,7 @@ class Texts:
         if not (len(encoding["one_hot"]) or encoding["signature"]):
             unique = "hardly a value repeats" if self._identifier else "no value repeats"
             if re.search(r"\d\d:\d\d|\d{4}\D+\d\d?\D+\d", next(iter(self.vocabulary.codes), "")):
-                unique += " (if these are dates, give --date-format)"
+                unique += f" (if these are dates, give {option('date_format')})"
             return "left out: " + ("always the same" if self.repeats else unique)
         done = [f"{len(self.vocabulary.codes):,} values"]
         done = ["an identifier, of which only the gaps count"] if self._identifier else done

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastopt.support.options import option
 from fastopt.tables.classes import looks_like_classes
 from fastopt.tables.encode.vocabulary import FIRST_CODE, Vocabulary, normal
 from fastopt.tables.limits import MOST_CLASSES
@@ -61,7 +62,7 @@ class Target:
         ):
             raise ValueError(
                 f"the target {self.name!r} has over {MOST_CLASSES:,} classes, the limit: "
-                "if it is a quantity, give --task regression"
+                f"if it is a quantity, give {option('task', 'regression')}"
             )
         return values
 
@@ -85,7 +86,7 @@ class Target:
             self._keys = keys[self._rank]
             if not text and max(map(abs, classes)) >= 2**53:
                 raise ValueError(
-                    f"the labels of {self.name!r} are too long for numbers: give --text"
+                    f"the labels of {self.name!r} are too long for numbers: give {option('text')}"
                 )
             if self.spelling.form == BOOLEAN:
                 classes = [normal(label) in ("true", "1") for label in classes]

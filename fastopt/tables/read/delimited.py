@@ -12,6 +12,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from fastopt.runtime._pool import get_num_threads
+from fastopt.support.options import option
 from fastopt.tables.limits import MOST_ROW_BYTES
 from fastopt.tables.read.ahead import in_order
 from fastopt.tables.read.header import TOP_LINES, find_header, has_numbers, number_columns
@@ -84,7 +85,10 @@ class DelimitedFile(Table):
         if not self.has_header:
             return ". With no header, columns go by their numbers from 0"
         if has_numbers(self.names.all):
-            return ". If that line is data, give --no-header, and columns by their numbers from 0"
+            return (
+                f". If that line is data, give {option('header', False)}, "
+                "and columns by their numbers from 0"
+            )
         return ""
 
     def _unspaced(self, block: bytes) -> bytes:
@@ -207,7 +211,7 @@ class _Parser:
             ):
                 fault = (
                     f"opens a quote in column {self._headings[at]!r} that holds {hidden[1]} more "
-                    "rows: close it, or if that is meant, name the column with --text"
+                    f"rows: close it, or if that is meant, name the column with {option('text')}"
                 )
                 return _Parsed(
                     block, None, fault=fault, offset=max(block.find(b'"' + hidden[0]), 0)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from fastopt.support.options import option
 from fastopt.tables.read.names import Names
 from fastopt.tables.read.table import Wanted
 
@@ -71,7 +72,8 @@ def find_header(label: str, lines: Sequence[str], wanted: Wanted, vouched: bool)
     if best_rank[0] > 0 and not vouched and _may_be_data(best, lines, wanted):
         raise ValueError(
             f"line {best.lines} of {label} looks like data, and not like the names of columns: "
-            "give --no-header, and columns by their numbers from 0, or else --header"
+            f"give {option('header', False)}, and columns by their numbers from 0, "
+            f"or else {option('header', True)}"
         )
     return _completed(best, lines)
 
@@ -123,7 +125,10 @@ def number_columns(label: str, lines: Sequence[str], wanted: Wanted, vouched: bo
     for layout in (list(wanted.layout), [n for n in wanted.layout if n != wanted.target]):
         if len(layout) == len(best.names):
             if first == layout and not vouched:
-                raise ValueError(f"line 1 of {label} may be a header: give --header or --no-header")
+                raise ValueError(
+                    f"line 1 of {label} may be a header: "
+                    f"give {option('header', True)} or {option('header', False)}"
+                )
             return best._replace(names=layout)
     raise ValueError(
         f"{label} has {len(best.names)} columns. With no header it needs the "

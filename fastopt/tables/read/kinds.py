@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastopt.support.options import option
 from fastopt.tables.read import spelling as sp
 from fastopt.tables.read.cells import as_texts, kind_of
 from fastopt.tables.read.dates import ISO, formats_that_fit
@@ -116,7 +117,8 @@ class Sample:
         if stored is None or (kind and kind != TEXT != stored and not self._agree(name, known)):
             raise ValueError(
                 f"column {name!r} of {self.source.label} has type {self._type(name)}, which cannot "
-                f"be read as a {kind or 'feature'}: convert it, or leave it out with --drop"
+                f"be read as a {kind or 'feature'}: convert it, "
+                f"or leave it out with {option('drop')}"
             )
         declared = self.is_categorical(name) and self.has_values(name)
         if kind == TEXT or (not kind and (declared or name in self._long)):
@@ -189,7 +191,8 @@ class Sample:
         else:
             raise ValueError(
                 f"{doubtful!r} in column {name!r} of {self.source.label} can be read in two ways: "
-                "say which is the decimal mark, with --decimal . or --decimal ,"
+                "say which is the decimal mark, "
+                f"with {option('decimal', '.')} or {option('decimal', ',')}"
             )
         return Spelling(NUMBER, mark, sp.is_plain(values, mark or "."))
 
@@ -203,7 +206,8 @@ class Sample:
             return forms[0] if forms else ISO
         raise ValueError(
             f"dates such as {self._values[name][0]!r} in column {name!r} of {self.source.label} "
-            f"can be read in two ways: give --date-format {' or '.join(map(repr, forms))}"
+            f"can be read in two ways: give "
+            + " or ".join(option("date_format", form) for form in forms)
         )
 
     def target_spelling(self, name: str, task: str | None) -> Spelling:
@@ -223,7 +227,8 @@ class Sample:
         if found.kind == TEXT and len(values) > 2 * len(misfits) and not self.is_categorical(name):
             raise ValueError(
                 f"the target {name!r} of {self.source.label} holds numbers, and also "
-                f"{misfits[0]!r}: give that with --missing, or name the target with --text"
+                f"{misfits[0]!r}: give that with {option('missing')}, "
+                f"or name the target with {option('text')}"
             )
         odd = r"0\d.*" + r"|.*[.,]\d*[1-9].*|\d{16,}" * (task == "classification")
         spelled = found.kind == NUMBER and any(re.fullmatch(odd, value) for value in values)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from fastopt.support.options import option
 from fastopt.tables.limits import MOST_ROW_BYTES
 
 UTF_8 = "utf-8"
@@ -18,7 +19,8 @@ def not_text(path: str, encoding: str, line: int | None = None) -> ValueError:
     place = "" if line is None else f" (see line {line})"
     return ValueError(
         f"{path} is not {encoding} text{place}. Save it as UTF-8, or give its encoding: "
-        "--encoding cp1252 for most files from Excel, or latin-1, utf-16, utf-8 or another"
+        f"{option('encoding', 'cp1252')} for most files from Excel, "
+        "or latin-1, utf-16, utf-8 or another"
     )
 
 

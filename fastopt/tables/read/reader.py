@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastopt.support.options import option
 from fastopt.tables.limits import MOST_ROW_BYTES
 from fastopt.tables.read.cells import as_floats, as_texts, cleaned, kind_of, whole
 from fastopt.tables.read.lines import too_long
@@ -100,11 +101,14 @@ class Reader:
         kind, label = self.spellings[name].kind, self.source.label
         if self.source.has_header and text == self.source.names.all[self.source.place(name)]:
             return ValueError(f"{label} repeats its header in data row {row + 1}: remove that line")
-        other = {NUMBER: "; for decimal commas, give --decimal ,", DATE: "; or give --date-format"}
+        other = {
+            NUMBER: f"; for decimal commas, give {option('decimal', ',')}",
+            DATE: f"; or give {option('date_format')}",
+        }
         return ValueError(
             f"{text[:80]!r} in column {name!r}, data row {row + 1} of {label}, is not a {kind} "
-            "like the others. If it means missing, give it with --missing; if the column holds "
-            f"categories, name it with --text{other.get(kind, '')}"
+            f"like the others. If it means missing, give it with {option('missing')}; "
+            f"if the column holds categories, name it with {option('text')}{other.get(kind, '')}"
         )
 
     def _finished(self, name: str, column: Any, done: int) -> Any:
@@ -117,7 +121,7 @@ class Reader:
             at = int((np.abs(values) > 1e38).argmax())
             raise ValueError(
                 f"column {name!r} of {self.source.label} is {values[at]} in data row "
-                f"{done + at + 1}: replace it, or give it with --missing"
+                f"{done + at + 1}: replace it, or give it with {option('missing')}"
             )
         return values
 

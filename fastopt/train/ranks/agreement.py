@@ -18,6 +18,7 @@ from fastopt.train.run import Run
 _SAMPLED_ROWS = 1024
 _ADVICE = {
     "weights": ". Give every rank's model the same seed",
+    "use of a checkpoint": ". Give checkpoint= on every rank, though only the first writes it",
     "data": ". Give every rank all rows: the loader shares them out",
 }
 

@@ -1,6 +1,8 @@
 """A team on a gloo group of `torch.distributed`. Nothing that it exchanges is pickled."""
 
 import os
+import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -27,6 +29,20 @@ def _timeout() -> float:
     raise ValueError(f"{TIMEOUT} must be a number of seconds from 2 up, got {text!r}")
 
 
+@contextmanager
+def _explaining_a_wait() -> Iterator[None]:
+    message = (
+        "still waiting for the other ranks, which must all make this call. To train alone, "
+        "give fit a loader with world_size=1, or fit_table distributed=False"
+    )
+    timer = threading.Timer(_timeout() / 2, warnings.warn, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 class GlooTeam(Team):
     """It has a group of its own, so that its exchanges never mix with the program's."""
 
@@ -40,7 +56,8 @@ class GlooTeam(Team):
     @classmethod
     def of_the_world(cls) -> "GlooTeam":
         if not dist.is_initialized():
-            start_world()
+            with _explaining_a_wait():
+                start_world()
         if cls._latest is None or not cls._latest._is_current():
             cls._latest = cls()
         return cls._latest
@@ -57,7 +74,8 @@ class GlooTeam(Team):
             return
         seconds = _timeout()
         try:
-            dist.barrier()  # a rank may come late, for as long as the program's own group allows
+            with _explaining_a_wait():
+                dist.barrier()  # a rank may be as late as the program's own group allows
             self._group = self._group or dist.new_group(
                 backend="gloo", timeout=timedelta(seconds=seconds)
             )

@@ -19,6 +19,8 @@ from fastopt.train.ranks.plan import plan_for
 from fastopt.train.ranks.tables import Place, TableChanges
 from fastopt.train.run import Run
 
+_PATIENCE_SECONDS = 3  # how long a run goes on after Ctrl-C, to reach a meeting that can be saved
+
 
 class LocalSteps:
     """It must be made anew if anything else changes the weights."""
@@ -35,14 +37,20 @@ class LocalSteps:
         self._dense = DenseChanges(team, dense, dtype, plan.gain)
         self._tables = TableChanges(team, tables, dtype, plan.gain) if tables else None
         self._by_rows = by_rows
-        self._flying: Future[bool] | None = None
+        self._flying: Future[float] | None = None
 
     def epoch(self, weighting: Weighting, pressed: list[bool], saves: bool) -> Iterator[Pause]:
         run, plan, batches = self._run, self._plan, len(self._run.loader)
         touches = self._tables.touches if self._tables else []
         with stepping(run, weighting, plan.parts, touches) as steps:
             losses: list[np.ndarray] = []
-            stopping = False
+            reach, first, began = 0.0, steps.batch, steps.seconds
+
+            def own_reach() -> float:
+                """After Ctrl-C, how many more batches are worth waiting for. Otherwise 0."""
+                pace = (steps.batch - first) / (steps.seconds - began)
+                return bool(pressed) * (1 + _PATIENCE_SECONDS * pace)
+
             while steps.batch < batches:
                 meeting = min(
                     (steps.batch // plan.meetings_every + 1) * plan.meetings_every, batches
@@ -51,42 +59,42 @@ class LocalSteps:
                 while steps.batch < until:
                     losses.append(steps.advance(until))
                     yield Pause(steps.batch * run.loader.batch_size * self._team.size, False, False)
-                stopping |= self._land(push=until < meeting)
-                cut_short = stopping and not (saves and meeting - until <= plan.patience)
+                reach = max(reach, self._land(push=until < meeting))
+                cut_short = reach and not (saves and meeting - until <= reach)
                 if until == meeting or cut_short:
-                    stopping |= self._meet(steps, np.concatenate(losses), bool(pressed))
+                    reach = max(reach, self._meet(steps, np.concatenate(losses), own_reach()))
                     losses = []
                     rows = steps.batch * run.loader.batch_size * self._team.size
-                    yield Pause(rows, until == meeting, stopping)
+                    yield Pause(rows, until == meeting, reach > 0)
                 else:
-                    self._send(bool(pressed), plan.hot)
+                    self._send(own_reach(), plan.hot)
 
-    def _send(self, pressed: bool, least: int | None) -> None:
-        def changes(notes: np.ndarray) -> bool:
+    def _send(self, reach: float, least: int | None) -> None:
+        def changes(notes: np.ndarray) -> float:
             self._dense.exchange()
             if self._tables:
                 self._tables.exchange(notes[:, 1])
-            return bool(notes[:, 0].any())
+            return float(notes[:, 0].max())
 
         self._dense.send()
         self._flying = self._team.submit(
-            changes, pressed, self._tables.send(least) if self._tables else 0
+            changes, reach, self._tables.send(least) if self._tables else 0
         )
 
-    def _land(self, push: bool) -> bool:
-        """Returns whether Ctrl-C had been pressed on any rank."""
+    def _land(self, push: bool) -> float:
+        """Returns the greatest reach that a rank had sent."""
         if self._flying is None:
-            return False
-        pressed, self._flying = self._flying.result(), None
+            return 0
+        reach, self._flying = self._flying.result(), None
         self._dense.land(push)
         if self._tables:
             self._tables.land()
-        return pressed
+        return reach
 
-    def _meet(self, steps: Steps, losses: np.ndarray, pressed: bool) -> bool:
+    def _meet(self, steps: Steps, losses: np.ndarray, reach: float) -> float:
         run, team = self._run, self._team
-        self._send(pressed, None)
-        pressed = self._land(push=False)
+        self._send(reach, None)
+        reach = self._land(push=False)
         starts = np.arange(steps.batch - len(losses), steps.batch) * run.loader.batch_size
         sizes = np.clip(run.loader.own_rows - starts, 0, run.loader.batch_size)
         sums = np.stack([losses * sizes, sizes])
@@ -102,7 +110,7 @@ class LocalSteps:
         ).result()
         run.record(sums[0] / sums[1])
         progress.loss_sum += float(sums[0].sum())
-        return pressed
+        return reach
 
     def _average_state(self) -> None:
         """Compact state cannot be added up, so there every rank takes the first one's."""

@@ -6,6 +6,7 @@ It follows from estimated costs, and never from the clock, so that a run repeats
 import math
 from typing import NamedTuple
 
+from fastopt.data.loader import Loader
 from fastopt.train.run import Run
 
 _SECONDS_PER_WORK = 2.5e-11  # for a row, on one thread
@@ -26,7 +27,12 @@ class Plan(NamedTuple):
     meetings_every: int
     gain: float  # of the outer momentum, where the ranks keep moving the same way
     hot: int  # a round sends the rows of a table that have had so many gradients
-    patience: int  # how far a run goes on after Ctrl-C, to reach a meeting that can be saved
+
+
+def parts_for(loader: Loader, sync_every: int | None) -> int:
+    """Into how many updates a rank cuts each batch."""
+    most = min(loader.batch_size, loader.rows) // _FEWEST_ROWS
+    return 1 if sync_every else max(min(loader.world_size, most), 1)
 
 
 def plan_for(run: Run, threads: int, dense_bytes: int, table_bytes: int) -> Plan:
@@ -42,7 +48,7 @@ def plan_for(run: Run, threads: int, dense_bytes: int, table_bytes: int) -> Plan
     every = run.sync_every or math.ceil(min(cheap, often))
     meetings = every * math.ceil(max(2 / batch, 20 * meeting) / every)
     if run.sync_every:
-        return Plan(1, every, meetings, 1.0, 1, int(3 / batch))
-    parts = max(min(ranks, rows // _FEWEST_ROWS), 1)
+        return Plan(1, every, meetings, 1.0, 1)
+    parts = parts_for(loader, None)
     gain = min(ranks / math.sqrt(parts), _MOST_GAIN)
-    return Plan(parts, every, meetings, gain, _HOT, int(3 / batch))
+    return Plan(parts, every, meetings, gain, _HOT)

@@ -6,7 +6,8 @@ from importlib.metadata import version
 import numpy as np
 
 from fastopt.rules.elementwise import LIMIT
-from fastopt.runtime.compiler import cache_folder, cache_key, explaining
+from fastopt.runtime.compiler import cache_key, explaining
+from fastopt.runtime.kernel_cache import cache_folder
 from fastopt.support import storage
 from fastopt.support.extras import needs_extra
 from fastopt.support.locks import first_use
