@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := setup.py pyproject.toml $(shell find fastopt -name '*.pyx' -o -name '*.pxd')
+# By a plain path: with the default import hook, a clone named fastopt hides the package from scripts beside it.
+EDITABLE := --config-settings editable_mode=compat --editable
 RESULTS := .benchmarks
 BENCH := -W ignore --benchmark-quiet --benchmark-autosave
 GPU_TESTS := $(patsubst %,tests/test_%.py,rules phases layouts optimizer update recipe rows cuda_host)
@@ -95,9 +97,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/built: $(SOURCES) | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet $(EDITABLE) .
 	touch $@
 
 .venv/dev: $(SOURCES) | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
+	$(BIN)/pip install --quiet $(EDITABLE) '.[$(EXTRAS)]'
 	touch .venv/built $@

@@ -210,7 +210,9 @@ def test_compare_needs_no_data_and_races_betas_and_schedules(cli):
 def test_compare_advises_and_takes_whole_batches(cli):
     printed = cli("compare --optimizers sgd --lrs 0.1,1e9 --batch-sizes all --epochs 3")
     assert "90,000" in printed
-    assert "Its steps were too long: try --lrs 1e+08,1e+07" in printed
+    assert "Its steps may be too long: try --lrs 1e+08,1e+07" in printed
+    low, high = re.findall(r"may be too (\w+)", cli("compare --lrs 1e-9,1 --epochs 1"))
+    assert (low, high) == ("short", "long")
     assert "have a beta" in cli("compare --optimizers sgd --betas 0.5", 1)
     assert "need a table" in cli("compare --target y", 1)
 

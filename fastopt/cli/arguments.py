@@ -27,6 +27,12 @@ def _one_of(*names: str) -> Callable[[str], str]:
     return name
 
 
+def _rate(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError(f"expected rates above 0, such as 0.1,0.01, got {text!r}")
+    return float(text)
+
+
 def _batch_size(text: str) -> int | str:
     return text if text == "all" else positive(text)
 
@@ -148,23 +154,28 @@ def _compare(commands: Any) -> None:
     parser.add_argument(
         "data",
         nargs="*",
-        help="a dataset folder, or tables with --target; default: the demo's data",
+        help="a dataset folder, or tables with --target; default: the demo's data, "
+        "with a plain ReLU network, 10 epochs and batches of 256",
     )
     _picture(parser, "curves.png")
     group = parser.add_argument_group("what to race (lists with commas; every combination runs)")
     group.add_argument(
         "--optimizers",
+        "--optimizer",
         type=_several(_one_of(*RULES)),
         help=f"of {', '.join(RULES)}; default: sgd,momentum,rmsprop,adam, "
         "or adam alone if something else is raced",
     )
-    group.add_argument("--lrs", type=_several(float), help="learning rates")
+    group.add_argument(
+        "--lrs", "--lr", type=_several(_rate), help="learning rates; default: by the optimizer"
+    )
     group.add_argument(
         "--batch-sizes",
+        "--batch-size",
         type=_several(_batch_size),
         help="rows for each step; 'all' takes every row",
     )
-    group.add_argument("--betas", type=_several(float), help=_BETA)
+    group.add_argument("--betas", "--beta", type=_several(float), help=_BETA)
     group.add_argument("--schedules", type=_several(_one_of(*SCHEDULES)), help="as for --schedule")
     _training(parser, "cosine, or constant on the demo's data")
 
@@ -246,7 +257,7 @@ def make_parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="COLUMN",
-        help="a column whose line breaks are meant",
+        help="a column whose quoted values may span several lines",
     )
     parser.add_argument(
         "--keep",

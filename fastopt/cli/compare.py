@@ -11,7 +11,7 @@ from fastopt.cli.output import print_json, print_table
 from fastopt.support.atomic import scratch_folder
 from fastopt.tables import plots
 from fastopt.tables.experiment import Experiment
-from fastopt.tables.race import DEMO_SETTINGS, STALLED, Outcome, Race, demo_data, entrants
+from fastopt.tables.race import DEMO_SETTINGS, Outcome, Race, demo_data, entrants
 from fastopt.tables.recipe import Settings
 from fastopt.tables.sources import Sources, check_output
 
@@ -37,7 +37,8 @@ def run(args: Namespace) -> None:
     for outcome in outcomes:
         if outcome.trouble:
             say(f"{_label(outcome.settings, race)}: {outcome.trouble}. {_advice(outcome)}")
-    if not (curves := {_label(o.settings, race): o.curves for o in outcomes if o.curves}):
+    curves = {_label(outcome.settings, race): outcome.curves for outcome in outcomes}
+    if not any(curves.values()):
         raise FloatingPointError("every run diverged: try lower rates with --lrs")
     plots.draw_curves(curves, args.out, shared)
     say(f"Wrote {args.out}")
@@ -90,7 +91,7 @@ def _shared_settings(race: Race) -> str:
 
 
 def _row(outcome: Outcome) -> dict[str, Any]:
-    settings, curves, trouble = outcome
+    settings, curves, trouble, _ = outcome
     row = {"optimizer": settings.optimizer, "lr": settings.lr, "batch": settings.batch_size}
     row |= {} if settings.beta is None else {"beta": settings.beta}
     row |= {"schedule": settings.schedule}
@@ -103,6 +104,6 @@ def _row(outcome: Outcome) -> dict[str, Any]:
 
 def _advice(outcome: Outcome) -> str:
     lr = outcome.settings.lr
-    if outcome.trouble == STALLED:
+    if not outcome.went_far:
         return f"Its steps may be too short: try --lrs {lr * 10:g},{lr * 100:g}, or more --epochs"
-    return f"Its steps were too long: try --lrs {lr / 10:g},{lr / 100:g}, or --warmup 100"
+    return f"Its steps may be too long: try --lrs {lr / 10:g},{lr / 100:g}, or --warmup 100"

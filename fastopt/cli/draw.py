@@ -66,7 +66,8 @@ def _descend(
         while len(path) <= steps and abs(point).max() < 1e6:
             optimizer.step(np.array(gradient(*point)))
             path.append(point.copy())
-        left.plot(*np.transpose(path), "-o", linewidth=1.1, markersize=5, markevery=[-1])
+        style = "--o" if rule is fo.Momentum else "-o"  # its path may lie on SGD's
+        left.plot(*np.transpose(path), style, linewidth=1.2, markersize=5, markevery=[-1])
         right.plot(loss(*np.transpose(path)), label=f"{rule.__name__}, lr {lr:g}")
     left.set(xlabel="first weight", ylabel="second weight")
     right.set(xlabel="steps", ylabel="loss", title=f"The loss, at β = {beta:g}")

@@ -11,5 +11,6 @@ def needs_extra(extra: str, what: str) -> Iterator[None]:
     except ImportError as error:
         raise ImportError(
             f"{what} need fastopt's {extra} extra ({error}). "
-            f"In fastopt's folder, run: pip install '.[{extra}]'"
+            f"In fastopt's folder, run: pip install '.[{extra}]'. "
+            f"With a wheel, put [{extra}] after its path"
         ) from error

@@ -142,7 +142,7 @@ def train(
         model, _ = _fitted_to_few(stage, settings, best)
     elif holdouts and (len(masks) > 1 or (~stage.chosen).sum() > _WORTH_ADDING * rows):
         more = max(round(epochs * _FINISH_EPOCHS), 1)
-        say(f"Finishing on all {rows:,} rows, for {more} epochs")
+        say(f"Finishing on all {rows:,} rows, for {more} epoch{'s' * (more > 1)}")
         stage = Stage(experiment, everything, stage)
         rate = min(history.lr[epochs - 1] * _FINISH_RATE, settings.lr)
         last = replace(settings, lr=rate, schedule="constant", decay_rate=None, warmup=None)

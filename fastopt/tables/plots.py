@@ -21,11 +21,15 @@ def check_format(path: Path) -> None:
         raise ValueError(f"{path} must end in one of {', '.join(_FORMATS)}")
 
 
-def draw_curves(reports: dict[str, dict[str, Any]], path: Path, note: str = "") -> None:
+def draw_curves(reports: Mapping[str, Any], path: Path, note: str = "") -> None:
+    """A run that diverged has None for its report."""
     figure = Figure(figsize=(11, 4.4), layout="constrained")
     by_epoch, by_seconds = figure.subplots(1, 2, sharey=True)
     lows, highs = [], []
     for label, report in reports.items():
+        if report is None:
+            by_epoch.plot([], [], "x", label=f"{label}: diverged")
+            continue
         steps, epochs = np.array(report["trace"]["steps"]), len(report["loss"])
         smooth = ewma(report["trace"]["loss"], beta=max(1 - 50 / len(steps), 0))
         ends, clock = np.linspace(0, steps[-1], epochs + 1), np.cumsum([0, *report["seconds"]])

@@ -30,7 +30,6 @@ DEMO_SETTINGS = {
     "epochs": 10,
     "schedule": "constant",
 }
-STALLED = "no better than a constant"
 _USUAL_RULES = "sgd", "momentum", "rmsprop", "adam"
 _DECAYING = "inverse-time", "exponential", "staircase"
 
@@ -38,7 +37,8 @@ _DECAYING = "inverse-time", "exponential", "staircase"
 class Outcome(NamedTuple):
     settings: Settings
     curves: dict[str, Any] | None  # None if it diverged
-    trouble: str = ""
+    trouble: str
+    went_far: bool  # the weights moved by more than their own size
 
 
 def demo_data() -> Dataset:
@@ -86,15 +86,17 @@ class Race:
     def outcomes(self) -> Iterator[Outcome]:
         stage = self._stage
         for settings in self.settings:
-            run = stage.model(settings), settings, settings.epochs
+            model = stage.model(settings)
+            weights = network_of(model).block
+            start = weights.astype(np.float64)
             try:
-                history = stage.fit(*run, averaged=False, validation=self._held_out)
+                history = stage.fit(
+                    model, settings, settings.epochs, False, validation=self._held_out
+                )
             except DivergenceError as error:
-                yield Outcome(settings, None, f"diverged at step {error.step}")
+                yield Outcome(settings, None, f"diverged at step {error.step}", True)
                 continue
-            losses = np.array(history.val_loss) - self.constant_loss
-            swung = (
-                losses.max() > 0.02 * abs(self.constant_loss) and losses.argmin() < len(losses) - 1
-            )
-            trouble = "" if losses.min() < 0 else "worse than a constant" if swung else STALLED
-            yield Outcome(settings, curves_of(history), trouble)
+            failed = history.val_loss[-1] > 0.99 * self.constant_loss
+            went_far = bool(np.linalg.norm(weights - start) > np.linalg.norm(start))
+            trouble = "little or no better than a constant" * failed
+            yield Outcome(settings, curves_of(history), trouble, went_far)
