@@ -135,7 +135,10 @@ def test_rules_that_torch_lacks(benchmark, scale, name):
 
 @pytest.mark.slow
 def test_muon(benchmark, scale):
-    params, _ = make_arrays(scale.shapes([shape for shape in BLOCKS if len(shape) == 2]))
+    shapes, which = [shape for shape in BLOCKS if len(shape) == 2], "the same matrices"
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":  # torch would take minutes a step
+        shapes, which = [(192, 768), (768, 192)], "two matrices of 192 × 768"
+    params, _ = make_arrays(scale.shapes(shapes))
     grads = [np.random.default_rng(0).standard_normal(param.shape, "f") for param in params]
     modules = {OURS: ft, "torch": torch.optim}
     entries = {
@@ -143,7 +146,7 @@ def test_muon(benchmark, scale):
         for k, m in modules.items()
     }
     check_agreement(entries, 1e-4)
-    race(benchmark, "`Muon`, the same matrices", entries, {BEST: 1.2})
+    race(benchmark, f"`Muon`, {which}", entries, {BEST: 1.2})
 
 
 def in_hooks(net):

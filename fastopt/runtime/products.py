@@ -51,6 +51,14 @@ class TorchProducts:
 
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
+        self._widens = self._torch.backends.cpu.get_cpu_capability() != "AVX512"
+
+    def _operand(self, x: Any) -> Any:
+        """Without AVX-512, torch multiplies bfloat16 about a hundred times slower than float32.
+
+        It sums in float32 either way, so only the order of those sums differs.
+        """
+        return x.float() if self._widens and x.is_cpu else x
 
     def empty(self, size: int, dtype: str, device: int) -> Any:
         place = "cpu" if device == HOST else f"cuda:{device}"
@@ -68,7 +76,7 @@ class TorchProducts:
     def _symmetric(self, x: Any, part: Any) -> Any:
         """part(rows, columns) gives a block of the result."""
         bands = min(len(x) // _BAND, 8)
-        result = x.new_empty(len(x), len(x))
+        result = x.new_empty(len(x), len(x), dtype=self._torch.bfloat16)
         edges = [len(x) * band // bands // 32 * 32 for band in range(bands)]
         for low, high in pairwise([*edges, len(x)]):
             result[low:high, :high] = block = part(slice(low, high), slice(high))
@@ -76,15 +84,20 @@ class TorchProducts:
         return result
 
     def gram(self, x: Any) -> Any:
-        return self._symmetric(x, lambda i, j: x[i] @ x[j].T) if self._is_banded(x) else x @ x.T
+        x = self._operand(x)
+        if not self._is_banded(x):
+            return (x @ x.T).bfloat16()
+        return self._symmetric(x, lambda i, j: x[i] @ x[j].T)
 
     def quadratic(self, s: Any, b: float, c: float) -> Any:
+        s = self._operand(s)
         if not self._is_banded(s):
-            return s.addmm(s, s, beta=b, alpha=c)
+            return s.addmm(s, s, beta=b, alpha=c).bfloat16()
         return self._symmetric(s, lambda i, j: s[i, j].addmm(s[i], s[:, j], beta=b, alpha=c))
 
     def affine(self, s: Any, x: Any, a: float) -> Any:
-        return x.addmm(s, x, beta=a)
+        x = self._operand(x)
+        return x.addmm(self._operand(s), x, beta=a).bfloat16()
 
 
 @cache
