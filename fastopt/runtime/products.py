@@ -70,12 +70,11 @@ class TorchProducts:
     def norm(self, x: Any) -> Any:
         return x.norm()
 
-    def _is_banded(self, x: Any) -> bool:
-        return x.shape[0] >= 2 * _BAND and x.is_cpu
-
     def _symmetric(self, x: Any, part: Any) -> Any:
         """part(rows, columns) gives a block of the result."""
-        bands = min(len(x) // _BAND, 8)
+        bands = min(len(x) // _BAND, 8) if x.is_cpu else 1
+        if bands < 2:
+            return part(slice(None), slice(None)).bfloat16()
         result = x.new_empty(len(x), len(x), dtype=self._torch.bfloat16)
         edges = [len(x) * band // bands // 32 * 32 for band in range(bands)]
         for low, high in pairwise([*edges, len(x)]):
@@ -85,14 +84,10 @@ class TorchProducts:
 
     def gram(self, x: Any) -> Any:
         x = self._operand(x)
-        if not self._is_banded(x):
-            return (x @ x.T).bfloat16()
         return self._symmetric(x, lambda i, j: x[i] @ x[j].T)
 
     def quadratic(self, s: Any, b: float, c: float) -> Any:
         s = self._operand(s)
-        if not self._is_banded(s):
-            return s.addmm(s, s, beta=b, alpha=c).bfloat16()
         return self._symmetric(s, lambda i, j: s[i, j].addmm(s[i], s[:, j], beta=b, alpha=c))
 
     def affine(self, s: Any, x: Any, a: float) -> Any:

@@ -13,7 +13,7 @@ from fastopt.models.checks import choose_knots
 from fastopt.models.mlp import network_of
 from fastopt.tables.course import curves_of
 from fastopt.tables.experiment import Experiment
-from fastopt.tables.recipe import BETAS, Settings
+from fastopt.tables.recipe import BETAS, DECAYING, Settings
 from fastopt.tables.scores import scores_of
 from fastopt.tables.stage import Stage
 from fastopt.train.errors import DivergenceError
@@ -31,7 +31,6 @@ DEMO_SETTINGS = {
     "schedule": "constant",
 }
 _USUAL_RULES = "sgd", "momentum", "rmsprop", "adam"
-_DECAYING = "inverse-time", "exponential", "staircase"
 
 
 class Outcome(NamedTuple):
@@ -50,7 +49,7 @@ def entrants(shared: Mapping[str, Any], raced: Mapping[str, Sequence[Any]]) -> l
     raced = {"optimizer": ["adam"] if raced else _USUAL_RULES, **raced}
     if "beta" in raced and not BETAS.keys() & raced["optimizer"]:
         raise ValueError(f"only these optimizers have a beta: {', '.join(BETAS)}")
-    some_decay = set(_DECAYING) & set(raced.get("schedule", ()))
+    some_decay = set(DECAYING) & set(raced.get("schedule", ()))
     found = []
     for values in itertools.product(*raced.values()):
         own = {
@@ -61,7 +60,7 @@ def entrants(shared: Mapping[str, Any], raced: Mapping[str, Sequence[Any]]) -> l
         }
         if own["optimizer"] not in BETAS:
             own["beta"] = None
-        if some_decay and own["schedule"] not in _DECAYING:
+        if some_decay and own["schedule"] not in DECAYING:
             own["decay_rate"] = None
         if own.get("batch_size") == "all":
             own["batch_size"] = 2**62

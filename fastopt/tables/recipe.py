@@ -29,6 +29,7 @@ BETAS = {"momentum": "momentum", "rmsprop": "alpha"} | dict.fromkeys(
     ("adam", "adamw", "lion"), "betas"
 )
 SCHEDULES = "constant", "cosine", "inverse-time", "inverse-sqrt", "exponential", "staircase"
+DECAYING = "inverse-time", "exponential", "staircase"  # the schedules that have a decay rate
 _DECOUPLED = {"adamw": 0.08, "lion": 0.1}
 # Times the rule's own rate.
 _RATES = {"scales": 6.0, "embeddings": 0.2, "numeric_embeddings": 1.5}
@@ -90,7 +91,7 @@ class Settings:
             BELOW_ONE.check("beta", self.beta)
             if self.optimizer not in BETAS:
                 raise ValueError(f"{self.optimizer} keeps no average, so it has no beta")
-        if self.decay_rate is not None and self.schedule in ("constant", "cosine", "inverse-sqrt"):
+        if self.decay_rate is not None and self.schedule not in DECAYING:
             raise ValueError(f"the {self.schedule} schedule has no decay rate")
 
     def complete(
@@ -125,7 +126,7 @@ class Settings:
 
     def _rate(self, lr: float, batches: int) -> Any:
         given = {} if self.decay_rate is None else {"decay_rate": self.decay_rate}
-        if self.schedule in ("inverse-time", "exponential", "staircase"):
+        if self.schedule in DECAYING:
             stairs = {"epochs": max(self.epochs // 4, 1)} if self.schedule == "staircase" else {}
             make = getattr(schedules, self.schedule.replace("-", "_"))
             rate = make(lr, every=batches, **given, **stairs)
